@@ -1,0 +1,1 @@
+"""One adapter per library, each with its known failures."""

@@ -1,0 +1,173 @@
+"""The lines of `results.jsonl`, schema 1.
+
+Stored files must open in every later release: add fields with defaults, and never rename or retype one.
+"""
+
+from typing import Any, Literal, get_args
+
+from msgspec import Struct, field
+
+SCHEMA = 1
+
+Verdict = Literal["pass", "fail", "error", "hang", "crash", "unsupported", "skipped"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+#: The verdicts that fail a run unless a known failure excuses them.
+FAILING: tuple[Verdict, ...] = ("fail", "crash", "hang", "error")
+
+
+class Clause(Struct, frozen=True):
+    """One rule of the specification. Its topic is the part of `id` before the dot."""
+
+    id: str
+    rule: str
+    basis: str
+    required: bool
+
+
+class Library(Struct, omit_defaults=True):
+    """One build of a library, as a process loaded it."""
+
+    name: str = ""
+    version: str = ""
+    path: str = ""
+    #: The tuning variables that the adapter names, never the whole environment.
+    settings: dict[str, str] = {}
+
+
+class Backend(Struct, omit_defaults=True):
+    #: What case records carry as `backend`.
+    name: str
+    #: What `--backend` takes to select it again.
+    spec: str = ""
+    library: Library = field(default_factory=Library)
+
+
+class Loaded(Struct, omit_defaults=True):
+    """Which ranks of which host loaded a build."""
+
+    backend: str
+    library: Library
+    host: str = ""
+    ranks: list[int] = []
+
+
+class RunRecord(Struct, tag="run", tag_field="type"):
+    schema: int
+    id: str = ""
+    #: ISO 8601, in UTC.
+    started: str = ""
+    label: str = ""
+    #: Of `collconf`, `python` and `torch`.
+    versions: dict[str, str] = {}
+    #: `host`, `platform`, `cpus`, `memory`, `accelerators` and `nodes`.
+    machine: dict[str, Any] = {}
+    #: `profile`, `seed`, `world_sizes`, `devices` and the other options, by their names with underscores.
+    options: dict[str, Any] = {}
+    #: The options that left out part of the profile, as typed. Empty for a whole profile.
+    filters: list[str] = []
+    #: `[i, n]` for `--shard i/n`, counting from 1. All n shards together are one unfiltered run.
+    shard: list[int] = []
+    #: How many case records a finished run has.
+    planned: int = 0
+    backends: list[Backend] = []
+    clauses: list[Clause] = []
+
+
+class RankEvidence(Struct, omit_defaults=True):
+    rank: int
+    #: `ok`, `wrong`, `raised`, `hung`, `died`, `released` (ended by us after a peer's refusal) or `victim`.
+    outcome: str
+    host: str = ""
+    detail: str = ""
+    #: The signal's name or the exit status, for a rank that died.
+    exit: str = ""
+    #: Its stdout and stderr during this case, cut in the middle if long.
+    output: str = ""
+    stack: str = ""
+
+
+class Mismatch(Struct, frozen=True):
+    """One wrong element. Values are text, since JSON has no NaN."""
+
+    rank: int
+    where: str
+    expected: str
+    actual: str
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """A span, or with `end == start` an instant, on a fault case's timeline; in seconds from its start."""
+
+    #: None for the rendezvous store.
+    rank: int | None
+    start: float
+    end: float
+    what: str
+    #: `ok`, `wrong`, `raised`, `hung` or `fault`.
+    outcome: str
+
+
+class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
+    backend: str
+    case: str
+    op: str
+    device: str
+    world_size: int
+    verdict: Verdict
+    known: bool
+    #: The gravest required clause that was broken, or None.
+    clause: str | None
+    advisories: list[str]
+    #: What happened, one statement a line. Empty for a plain pass.
+    message: str
+    seconds: float
+    #: The suite file that the case belongs to: `values`, `groups`, `gradients`, `faults` and so on.
+    topic: str = ""
+    #: The axes of the call that failed, or else of the case's main call: `form`, `api`, `dtype`,
+    #: `operator`, `size`, `layout`, `side`, `on`, `values`, `root`, `mode`, `group`, `fault`, `moment`,
+    #: `victim` and others. One that does not apply is absent.
+    axes: dict[str, str] = {}
+    #: A rank's largest buffer, and the number of steps. Smaller cases explain more.
+    bytes: int = 0
+    steps: int = 1
+    seed: int = 0
+    #: Every required clause that was broken.
+    broken: list[str] = []
+    #: Every clause that the case put to the test, broken or not.
+    checked: list[str] = []
+    #: Why a known failure is excused.
+    reason: str = ""
+    #: True where `--require` made one of the advisories fail the run.
+    required: bool = False
+    note: str = ""
+    #: The command that runs the case again. Absent for a plain pass.
+    replay: str = ""
+    ranks: list[RankEvidence] = []
+    mismatches: list[Mismatch] = []
+    timeline: list[Event] = []
+    #: From the fault to the last survivor's error, and from there to a working group.
+    detection_seconds: float | None = None
+    recovery_seconds: float | None = None
+    #: The failing case that a search found, whole.
+    counterexample: dict[str, Any] | None = None
+    #: Records with the same value ran on the same rank processes, in file order.
+    pool: str = ""
+
+    @property
+    def unexpected(self) -> bool:
+        return self.required or (self.verdict in FAILING and not self.known)
+
+
+class EndRecord(Struct, tag="end", tag_field="type"):
+    #: `finished`; `stopped` (by `-x`); `interrupted`; or `aborted` (by a fault outside the library).
+    status: str = "finished"
+    exit_code: int = 0
+    seconds: float = 0.0
+    counts: dict[str, int] = {}
+    #: Known failures whose cases all passed.
+    stale: list[str] = []
+    notes: list[str] = []
+    loaded: list[Loaded] = []
+
+
+Record = RunRecord | CaseRecord | EndRecord
