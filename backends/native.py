@@ -1,0 +1,158 @@
+"""torch.distributed's own API, over Gloo, NCCL or any other registered backend."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from backends.native_calls import NativeGroup
+from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
+
+KNOWN = Path(__file__).parent / "known"
+
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_INTEGERS = ("int8", "uint8", "int32", "int64")
+_COMPLEX = ("complex64", "complex128")
+_ORDERED = ("sum", "product", "min", "max")
+
+
+def _everywhere(dtypes: tuple[str, ...], operators: tuple[str, ...]) -> Support:
+    return Support(
+        op=ANY,
+        form=ANY,
+        dtype=dtypes,
+        operator=operators,
+        layout=("contiguous", "offset"),
+        shape=("ordinary", "empty"),
+        mode=ANY,
+        scope=ANY,
+    )
+
+
+_OTHER_APIS = Support(op=ANY, form=ANY, api=ANY, dtype=("float32", "float64"), mode=ANY, scope=ANY)
+_NOT_IN_TORCH = (
+    Refusal(api=("autograd_local",)),
+    Refusal(op=("allreduce",), api=("object",)),
+    Refusal(form=("self",)),
+)
+
+
+class C10d(Adapter):
+    """Any registered backend, held to torch's documented meanings."""
+
+    parameter = "NAME"
+    library = "torch"
+    capabilities = Capabilities(
+        promises=("async", "tags", "any_source", "concurrent_groups", "isolated_groups", "recreate"),
+        devices=ANY,
+        group_order="sorted",
+        fault_model="raises",
+    )
+    settings = ("GLOO_*", "NCCL_*", "TORCH_NCCL_*", "TORCH_GLOO_*", "TORCH_DISTRIBUTED_DEBUG")
+    imports = ("torch.distributed.nn.functional", "torch.distributed._functional_collectives")
+    lazy_imports = ("torch._dynamo",)
+
+    @property
+    def backend(self) -> str:
+        return self.argument
+
+    def describe(self) -> Library:
+        if not dist.is_backend_available(self.backend):
+            usable = ", ".join(name for name in dist.Backend.backend_list[1:] if dist.is_backend_available(name))
+            raise ImportError(
+                f"torch {torch.__version__} has no backend {self.backend!r}; it has {usable}. "
+                "If a module registers it, name that module with --preload."
+            )
+        return super().describe()
+
+    def connect(self, rendezvous: Rendezvous) -> Group:
+        keep_on_loopback(rendezvous)
+        dist.init_process_group(
+            self.backend,
+            store=rendezvous.store(),
+            rank=rendezvous.rank,
+            world_size=rendezvous.world_size,
+            timeout=rendezvous.timeout,
+        )
+        return NativeGroup(dist.group.WORLD)
+
+    def disconnect(self) -> None:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        else:
+            # A failed init_process_group has already counted the group, whose name prefixes its store keys.
+            dist.distributed_c10d._world.group_count = 0
+
+    def abort(self) -> None:
+        world: Any = dist.group.WORLD
+        world.abort()
+
+    def new_group(self, request: GroupRequest) -> Group:
+        return NativeGroup(
+            dist.new_group(
+                list(request.ranks), timeout=request.timeout, use_local_synchronization=request.members_only
+            )
+        )
+
+    def free_group(self, group: Group) -> None:
+        assert isinstance(group, NativeGroup)
+        dist.destroy_process_group(group.group)
+
+    def is_disconnection(self, error: BaseException) -> bool:
+        return isinstance(error, dist.DistNetworkError | dist.DistStoreError) or super().is_disconnection(error)
+
+
+def keep_on_loopback(rendezvous: Rendezvous) -> None:
+    """Gloo and NCCL otherwise listen on whichever interface the host name resolves to."""
+    if rendezvous.host == "127.0.0.1":
+        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+
+
+class Gloo(C10d):
+    parameter = ""
+    backend = "gloo"
+    known_failures = KNOWN / "gloo.toml"
+    settings = ("GLOO_*", "TORCH_GLOO_*", "TORCH_DISTRIBUTED_DEBUG")
+    capabilities = Capabilities(
+        supports=(
+            _everywhere(_FLOATS, (*_ORDERED, "avg")),
+            _everywhere(_INTEGERS, (*_ORDERED, "band", "bor", "bxor")),
+            _everywhere(("bool",), _ORDERED),
+            _everywhere(_COMPLEX, ("sum", "avg")),
+            _OTHER_APIS,
+        ),
+        refuses=(*_NOT_IN_TORCH, Refusal(op=("allgather",), form=("ragged", "zerosplit"))),
+        promises=C10d.capabilities.promises,
+        devices=("cpu", "cuda"),
+        group_order="sorted",
+        fault_model="raises",
+    )
+
+
+class Nccl(C10d):
+    parameter = ""
+    backend = "nccl"
+    install = "install a CUDA build of torch"
+    settings = ("NCCL_*", "TORCH_NCCL_*", "TORCH_DISTRIBUTED_DEBUG")
+    capabilities = Capabilities(
+        supports=(_everywhere(_FLOATS, (*_ORDERED, "avg")), _everywhere(_INTEGERS, _ORDERED), _OTHER_APIS),
+        refuses=(*_NOT_IN_TORCH, Refusal(op=("allgather",), form=("coalesced",))),
+        promises=("async", "recreate"),
+        devices=("cuda",),
+        exclusive_devices=True,
+        group_order="sorted",
+        fault_model="raises",
+        shortest_timeout=10.0,
+        slow_start=True,
+    )
+
+    def connect(self, rendezvous: Rendezvous) -> Group:
+        # By default torch's watchdog ends the process at a timeout. Blocking wait raises in the caller
+        # instead, but makes every wait block the host, so only the cases that inject faults get it.
+        if rendezvous.timeout.total_seconds() < 300:
+            os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "1"
+        return super().connect(rendezvous)

@@ -1,0 +1,128 @@
+"""The terms in which a collective is defined.
+
+Each rank owns a stream of values. A collective is a routing table: every buffer is a list of pieces, cut from
+one rank's stream or from the reduction of all of them. The reference result, the adjoint and the explanation
+of a wrong result are all read off that one table.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from math import prod
+from typing import Literal, NamedTuple
+
+Shape = tuple[int, ...]
+
+#: As a piece's source: the reduction over all ranks.
+REDUCED = -1
+
+
+class Piece(NamedTuple):
+    source: int
+    start: int
+    length: int
+
+
+class Buffer(NamedTuple):
+    shape: Shape
+    #: In logical, row-major order.
+    pieces: tuple[Piece, ...]
+
+
+class Message(NamedTuple):
+    """A send of `inputs[buffer]`, or a receive into `outputs[buffer]`."""
+
+    send: bool
+    buffer: int
+    peer: int | None
+    tag: int = 0
+    #: Posted without waiting even in a blocking call, because it would deadlock otherwise.
+    posted: bool = False
+
+
+class Plan(NamedTuple):
+    """One rank's part in one call."""
+
+    inputs: tuple[Buffer, ...] = ()
+    outputs: tuple[Buffer, ...] = ()
+    #: The outputs are the `same` tensors as the inputs; or the smaller of the two is the rank's own `block`
+    #: of the larger.
+    aliasing: Literal["none", "same", "block"] = "none"
+    input_splits: list[int] | None = None
+    output_splits: list[int] | None = None
+    messages: tuple[Message, ...] = ()
+
+
+class Site(NamedTuple):
+    """Where a plan is made for. Ranks are group-local; `shape` is that of one block."""
+
+    rank: int
+    size: int
+    root: int
+    shape: Shape
+
+    def block(self, source: int, slot: int = 0, rows: int | None = None) -> Buffer:
+        """One block of a stream, perhaps with another number of rows. Slots never overlap."""
+        shape = self.shape if rows is None else (rows, *self.shape[1:])
+        room = (self.rows + 3) * prod(self.shape[1:])
+        return Buffer(shape, (Piece(source, slot * room, prod(shape)),))
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def ragged(self, turn: int) -> int:
+        """A number of rows near the block's own, which differs from one turn to the next."""
+        return (self.rows + 1, self.rows // 2 or 3, self.rows)[turn % 3] if self.rows else 0
+
+    def sparse(self, turn: int) -> int:
+        return self.ragged(turn) if turn % 2 else 0
+
+
+def concatenated(blocks: Iterable[Buffer]) -> Buffer:
+    parts = list(blocks)
+    rows = sum(part.shape[0] if part.shape else 1 for part in parts)
+    return Buffer((rows, *parts[0].shape[1:]), tuple(piece for part in parts for piece in part.pieces))
+
+
+def stacked(blocks: Iterable[Buffer]) -> Buffer:
+    parts = list(blocks)
+    return Buffer((len(parts), *parts[0].shape), concatenated(parts).pieces)
+
+
+#: How many tensors a coalesced call has.
+COALESCED = 3
+RETURNING_APIS = ("functional", "autograd", "autograd_functional", "autograd_local")
+TORCH_NN_APIS = ("autograd", "autograd_local")
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to call a collective."""
+
+    plan: Callable[[Site], Plan]
+    #: The method of `Group`.
+    method: str
+    #: The APIs that have this form, besides the plain one.
+    apis: tuple[str, ...] = ()
+    #: It varies the first dimension, so a scalar will not do.
+    needs_rows: bool = False
+    #: One buffer is a view of another, which only a contiguous layout allows.
+    aliased: bool = False
+    #: Many libraries refuse it, so that a case of it proves nothing about its other axes.
+    rare: bool = False
+    min_size: int = 1
+    promises: tuple[str, ...] = ()
+    #: The clause that wrong data breaks, if the form is there to test one.
+    clause: str = ""
+
+
+@dataclass(frozen=True)
+class Collective:
+    name: str
+    forms: dict[str, Form] = field(default_factory=dict)
+    reduces: bool = False
+    rooted: bool = False
+    in_place: bool = False
+    #: A rank's largest buffer, or list of buffers, holds a block for each rank.
+    per_rank: bool = False
+    has_data: bool = True
