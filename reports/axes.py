@@ -1,0 +1,32 @@
+"""The axes along which cases are pivoted and compared."""
+
+import re
+
+from reports.records import CaseRecord
+
+NON_CONTIGUOUS = frozenset({"stepped", "column", "transposed", "channelslast", "expanded"})
+
+_IN_AN_ID = re.compile(
+    r"(?<=[/-])(?:(?P<dtype>bool|b?float[0-9]\w*|u?int[0-9]+|complex[0-9]+)"
+    r"|(?P<operator>sum|avg|product|min|max|band|bor|bxor)"
+    rf"|(?P<layout>contiguous|offset|{'|'.join(sorted(NON_CONTIGUOUS))}))(?=[/-])"
+)
+
+
+def axes_of(record: CaseRecord) -> dict[str, str]:
+    """A record's axes. One with only the public fields still has its dtype, operator and layout in its id."""
+    if record.axes or record.topic:
+        return record.axes
+    return {str(found.lastgroup): found[0] for found in _IN_AN_ID.finditer(record.case)}
+
+
+def is_ordinary(record: CaseRecord) -> bool:
+    """Whether a case is an everyday call: the evidence for "can I use this dtype with this collective?"."""
+    axes = axes_of(record)
+    return (
+        "dtype" in axes
+        and record.topic in ("values", "")
+        and record.case.startswith(f"{record.op}/")
+        and axes.get("layout") not in NON_CONTIGUOUS
+        and axes.get("api", "plain") == "plain"
+    )

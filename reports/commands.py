@@ -1,0 +1,98 @@
+"""`collconf report` and `collconf diff`. Heavy imports wait until one runs, to keep `--help` quick."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from reports.reading import ResultsError, has_results, read_all
+from reports.text import printable
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+class BadInput(click.ClickException):
+    exit_code = 4
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except ResultsError as error:
+        raise BadInput(str(error)) from None
+    except OSError as error:
+        raise BadInput(printable(f"cannot write {error.filename}: {error.strerror}")) from None
+
+
+@click.command()
+@click.argument("results", nargs=-1, required=True, type=_PATH)
+@click.option(
+    "-o",
+    "--output",
+    "directory",
+    type=_PATH,
+    default="conformance-report",
+    show_default=True,
+    metavar="DIR",
+    help="Where to write index.html, summary.md, results.csv and badge.svg.",
+)
+def report(results: tuple[Path, ...], directory: Path) -> None:
+    """Merge results files or report directories into one report.
+
+    Each backend, version and label becomes a column. Shards are joined, and several runs of one backend
+    give a trend and a list of flaky cases.
+    """
+    from reports.publish import publish_runs
+
+    with _plain_errors():
+        runs = read_all(results)
+        for warning in (warning for run in runs for warning in run.warnings):
+            click.echo(f"Warning: {warning}", err=True)
+        page = publish_runs(runs, directory, keep=results)
+    click.echo(printable(str(page)))
+
+
+@click.command()
+@click.argument("old", type=_PATH)
+@click.argument("new", type=_PATH)
+@click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the changes as Markdown.")
+@click.option("--html", type=_PATH, metavar="FILE", help="Also write the changes as a web page.")
+@click.option(
+    "--missing-ok", is_flag=True, help="If OLD does not exist, as on a first night, say so and exit 0."
+)
+@click.option("--allow-known", is_flag=True, help="A case that has become a known failure is no regression.")
+@click.option("--strict", is_flag=True, help="Also exit 1 if a case disappeared or a new case fails.")
+def diff(
+    old: Path,
+    new: Path,
+    markdown: Path | None,
+    html: Path | None,
+    missing_ok: bool,
+    allow_known: bool,
+    strict: bool,
+) -> None:
+    """List what changed between two results files or report directories.
+
+    Exits with 1 if a case that did not fail now fails, or a call that worked is now refused.
+    """
+    from reports.changes import Diff, compare
+    from reports.markdown import diff_markdown
+    from reports.page import diff_page
+    from reports.publish import write_all
+    from reports.terminal import diff_summary
+
+    with _plain_errors():
+        new_runs = read_all([new])
+        if missing_ok and not has_results(old):
+            changes = Diff([printable(f"There are no earlier results at {old}.")], [])
+        else:
+            changes = compare(read_all([old]), new_runs, allow_known=allow_known, strict=strict)
+        renderings = ((markdown, diff_markdown), (html, diff_page))
+        write_all({path: render(changes) for path, render in renderings if path}, keep=[old, new])
+    click.echo(diff_summary(changes, width=shutil.get_terminal_size().columns, colour=sys.stdout.isatty()))
+    if changes.regressions:
+        raise SystemExit(1)

@@ -1,0 +1,105 @@
+"""The same case more than once: trends over nights, flaky cases, and the repeats of one run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from reports.columns import Build, Column, Night, in_order, titles
+from reports.notices import is_whole
+from reports.records import CaseRecord
+from reports.states import is_failure, state_of
+from reports.text import listing, one_line, plural
+
+_AT_FAULT = ("wrong", "raised", "hung", "died")
+
+
+@dataclass(frozen=True)
+class Point:
+    night: Night
+    version: str
+    counts: Counter[str]
+    partial: bool
+    #: Against the point before; None for the first.
+    broke: int | None
+    fixed: int | None
+
+
+@dataclass(frozen=True)
+class Unsteady:
+    """A case that both passed and failed on one build."""
+
+    case: str
+    #: Its state in each night, oldest first.
+    states: list[str]
+    failures: int
+    tries: int
+    #: False if it changed once and stayed so, which may be a real regression or fix.
+    flaky: bool
+
+
+def trends(columns: Sequence[Column]) -> dict[str, list[Point]]:
+    """The nights of each backend that has several, across versions: a nightly build has a new one daily."""
+    series: dict[Build, list[tuple[Night, str]]] = defaultdict(list)
+    for column in columns:
+        versionless = replace(column.build, library="", version="", torch="")
+        series[versionless] += [(night, column.library) for night in column.nights]
+    named = zip(titles(list(series)), series.values(), strict=True)
+    return {title: _points(nights) for title, nights in named if len(nights) > 1}
+
+
+def _points(nights: list[tuple[Night, str]]) -> list[Point]:
+    place = {id(run): index for index, run in enumerate(in_order([night.runs[0] for night, _ in nights]))}
+    points: list[Point] = []
+    for night, version in sorted(nights, key=lambda each: place[id(each[0].runs[0])]):
+        broke = fixed = None
+        if points:
+            before = points[-1].night.cases
+            pairs = [(before[case], now) for case, now in night.cases.items() if case in before]
+            broke = sum(_passed(old) and is_failure(new) for old, new in pairs)
+            fixed = sum(is_failure(old) and _passed(new) for old, new in pairs)
+        counts = Counter(map(state_of, night.cases.values()))
+        points.append(Point(night, version, counts, not is_whole(night), broke, fixed))
+    return points
+
+
+def unsteady(column: Column) -> list[Unsteady]:
+    """Flaky cases first, the most often failing of them at the top."""
+    suspects = {case for night in column.nights for case, record in night.cases.items() if is_failure(record)}
+    found = []
+    for case in suspects:
+        nights = [n.repeats.get(case) or [n.cases[case]] for n in column.nights if case in n.cases]
+        outcomes = [[is_failure(r) for r in night if is_failure(r) or _passed(r)] for night in nights]
+        tries = [failed for night in outcomes for failed in night]
+        if not all(tries):
+            flips = sum(before != after for before, after in pairwise(tries))
+            flaky = flips > 1 or any(len(set(night)) > 1 for night in outcomes)
+            states = [state_of(n.cases[case]) if case in n.cases else "absent" for n in column.nights]
+            found.append(Unsteady(case, states, sum(tries), len(tries), flaky))
+    return sorted(found, key=lambda each: (not each.flaky, -each.failures, each.case))
+
+
+def repeats_summary(column: Column, cases: Sequence[CaseRecord]) -> str:
+    """`failed 3 of 60 repeats; by rank: 1 (3); by host: a (3)`, or "" if none of `cases` was repeated."""
+    tries = [record for case in cases for record in column.repeats.get(case.case, [])]
+    if not tries:
+        return ""
+    failed = [record for record in tries if is_failure(record)]
+    verb = "failed"
+    if not failed and any(record.advisories for record in tries):
+        verb, failed = "seen in", [record for record in tries if record.advisories]
+    ranks: Counter[str] = Counter()
+    hosts: Counter[str] = Counter()
+    for record in failed:
+        culprits = [rank for rank in record.ranks if rank.outcome in _AT_FAULT]
+        ranks.update(f"rank {rank.rank}" for rank in culprits)
+        hosts.update(sorted({one_line(rank.host, 60) for rank in culprits if rank.host}))
+    parts = [f"{verb} {len(failed):,} of {plural(len(tries), 'repeat')}"]
+    for name, counts in (("rank", ranks), ("host", hosts)):
+        if counts:
+            parts.append(f"by {name}: {listing([f'{key} ({n:,})' for key, n in counts.most_common()])}")
+    return "; ".join(parts)
+
+
+def _passed(record: CaseRecord) -> bool:
+    return record.verdict == "pass" and not record.required

@@ -1,0 +1,67 @@
+"""How a result is shown: its verdict, told apart by whether it is excused or carries an advisory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from reports.records import FAILING, CaseRecord
+from reports.text import one_line
+
+
+@dataclass(frozen=True)
+class State:
+    #: Tells the states apart without colour.
+    mark: str
+    #: Follows a count.
+    word: str
+    meaning: str
+
+
+#: Gravest first. A group of results takes the look of the first state that it holds.
+STATES = {
+    "unexpected": State("✗", "unexpected", "a failure that no known failure excuses"),
+    "known": State("◆", "known", "a failure that is listed as known; it does not fail the run"),
+    "advisory": State("!", "advisory", "every required clause held, but an advisory one did not"),
+    "pass": State("✓", "pass", "every clause held"),
+    "unsupported": State("⊘", "unsupported", "the library refused the call, or has no such call"),
+    "skipped": State("»", "skipped", "could not be run on that machine"),
+    "absent": State("·", "not run", "another column has this case, and this one does not"),
+}
+_ORDER = {name: index for index, name in enumerate(STATES)}
+
+
+def state_of(record: CaseRecord) -> str:
+    if record.unexpected:
+        return "unexpected"
+    if record.verdict in FAILING:
+        return "known"
+    return "advisory" if record.verdict == "pass" and record.advisories else record.verdict
+
+
+def gravity(record: CaseRecord) -> int:
+    """A sort key: the gravest result comes first."""
+    return _ORDER[state_of(record)]
+
+
+def is_failure(record: CaseRecord) -> bool:
+    return record.required or record.verdict in FAILING
+
+
+def in_words(counts: Mapping[str, int]) -> str:
+    """`3 unexpected, 940 pass`."""
+    parts = [f"{counts[name]:,} {state.word}" for name, state in STATES.items() if counts.get(name)]
+    return ", ".join(parts) or "no results"
+
+
+def in_marks(counts: Mapping[str, int]) -> str:
+    """`✗3 ✓940`."""
+    parts = [f"{state.mark}{counts[name]}" for name, state in STATES.items() if counts.get(name)]
+    return " ".join(parts) or STATES["absent"].mark
+
+
+def outcome(record: CaseRecord) -> str:
+    """`fail (buffers.bounds)`, `known hang` or `pass (advisory values.nan)`."""
+    verdict = f"known {record.verdict}" if state_of(record) == "known" else record.verdict
+    detail = record.clause if record.verdict in FAILING else ""
+    if record.verdict not in FAILING and record.advisories:
+        detail = f"{'required ' * record.required}advisory {', '.join(record.advisories)}"
+    return one_line(f"{verdict} ({detail})" if detail else verdict)

@@ -1,0 +1,163 @@
+"""What a set of failing cases shares and the passing ones lack.
+
+A condition is kept only if it explains more than it costs to state (minimum description length).
+Without that test, any handful of failures would seem to be caused by the dtypes they happen to have.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from reports.axes import NON_CONTIGUOUS
+from reports.text import listing, one_line
+
+#: Positions in a `Space`.
+Rows = NDArray[np.intp]
+#: For each restricted axis, which of its values are allowed.
+Conditions = dict[str, NDArray[np.bool_]]
+
+# In nats. Calling one group two faults takes much stronger evidence than describing it.
+_EVIDENCE_TO_DESCRIBE = 0.5
+_EVIDENCE_TO_SPLIT = 5.0
+_MAX_SPLITS = 8
+
+
+@dataclass(frozen=True)
+class Space:
+    """Cases as points: for each axis its values, and each case's index into them."""
+
+    values: dict[str, list[str]]
+    codes: dict[str, NDArray[np.intp]]
+
+    def count(self, axis: str, rows: Rows) -> NDArray[np.intp]:
+        return np.bincount(self.codes[axis][rows], minlength=len(self.values[axis]))
+
+    def named(self, axis: str, which: NDArray[np.bool_]) -> list[str]:
+        return [self.values[axis][index] for index in np.flatnonzero(which)]
+
+    def within(self, conditions: Conditions, rows: Rows) -> Rows:
+        for axis, allowed in conditions.items():
+            rows = rows[allowed[self.codes[axis][rows]]]
+        return rows
+
+
+def space_of(axes: pd.DataFrame) -> Space:
+    """The space of an `axes_frame`, without the collective, which findings name apart."""
+    names = [name for name in axes.columns if name != "op"]
+    return Space(
+        {name: list(axes[name].cat.categories) for name in names},
+        {name: axes[name].cat.codes.to_numpy(dtype=np.intp) for name in names},
+    )
+
+
+def shared(space: Space, failing: Rows, passing: Rows) -> Conditions:
+    """A few conditions that every failing case meets, and that rule out many passing ones."""
+    seen = {axis: space.count(axis, failing) > 0 for axis in space.codes}
+    conditions: Conditions = {}
+    left = passing
+    while len(left):
+        scores = {}
+        for axis, allowed in seen.items():
+            passes = space.count(axis, left)
+            gain = _fit(len(failing), int(passes[allowed].sum())) - _fit(len(failing), len(left))
+            scores[axis] = gain - _cost(int((allowed | (passes > 0)).sum()), int(allowed.sum()))
+        best = max(scores, key=scores.__getitem__)
+        if scores[best] < _EVIDENCE_TO_DESCRIBE:
+            break
+        conditions[best] = seen[best]
+        left = space.within({best: seen[best]}, left)
+    # An early choice can be a mere correlate of the later ones.
+    for axis in list(conditions):
+        others = {name: allowed for name, allowed in conditions.items() if name != axis}
+        if len(space.within(others, passing)) == len(left):
+            conditions = others
+    return conditions
+
+
+def separate(space: Space, failing: Rows, passing: Rows) -> list[Rows]:
+    """Split `failing` where it takes more than one set of conditions to tell it from `passing`."""
+    parts: list[Rows] = []
+    while len(failing):
+        parts.append(_densest(space, failing, passing) if len(parts) < _MAX_SPLITS else failing)
+        failing = np.setdiff1d(failing, parts[-1])
+    return parts
+
+
+def is_about_contiguity(space: Space, conditions: Conditions) -> bool:
+    return "layout" in conditions and NON_CONTIGUOUS.issuperset(space.named("layout", conditions["layout"]))
+
+
+def describe(space: Space, failing: Rows, passing: Rows) -> tuple[str, int]:
+    """`only non-contiguous inputs, any dtype`, and how many passing cases fit that description too."""
+    conditions = shared(space, failing, passing)
+    alike = space.within(conditions, passing)
+    phrases = []
+    for axis, allowed in conditions.items():
+        if axis == "layout" and is_about_contiguity(space, conditions):
+            sides = space.named("side", space.count("side", failing) > 0) if "side" in space.codes else []
+            buffers = f"{sides[0]}s" if sides in (["input"], ["output"]) else "buffers"
+            phrases.append(f"non-contiguous {buffers} ({', '.join(space.named(axis, allowed))})")
+        else:
+            excluded = ~allowed & (space.count(axis, passing) > 0)
+            phrases.append(_phrase(axis, space.named(axis, allowed), space.named(axis, excluded)))
+    free = []
+    for axis in ("dtype", "operator", "world_size"):
+        hit = set(space.named(axis, space.count(axis, failing) > 0)) - {""}
+        spared = set(space.named(axis, space.count(axis, alike) > 0)) - {""} - hit
+        if axis not in conditions and len(hit) > 1 and not spared:
+            free.append(axis.replace("_", " "))
+    parts = [f"only {'; '.join(phrases)}"] if phrases else []
+    if free:
+        parts.append(f"any {listing(free, 'or')}")
+    return one_line(", ".join(parts), 400), len(alike)
+
+
+def _phrase(axis: str, allowed: list[str], excluded: list[str]) -> str:
+    name = axis.replace("_", " ")
+    if axis == "world_size" and len(allowed) > 1 and max(map(int, excluded)) < int(allowed[0]):
+        return f"{name} {allowed[0]} and up"
+    if excluded == [""] and len(allowed) > 1:
+        return f"cases with a {name}"
+    if len(allowed) > 3 and len(excluded) < len(allowed) - 1:
+        return f"{name} other than {listing([value or 'none' for value in excluded])}"
+    return f"{name} {listing([value or 'none' for value in allowed], 'or')}"
+
+
+def _densest(space: Space, failing: Rows, passing: Rows) -> Rows:
+    """Narrow down to the failures of one region in which most cases fail."""
+    while True:
+        passing = space.within(shared(space, failing, passing), passing)
+        if len(passing) <= len(failing):
+            return failing
+        score, cut = max((_cut(space, axis, failing, passing) for axis in space.codes), key=lambda x: x[0])
+        if score < _EVIDENCE_TO_SPLIT:
+            return failing
+        failing, passing = space.within(cut, failing), space.within(cut, passing)
+
+
+def _cut(space: Space, axis: str, failing: Rows, passing: Rows) -> tuple[float, Conditions]:
+    """The values of `axis` that best set some, but not all, of the failures apart."""
+    fails, passes = space.count(axis, failing), space.count(axis, passing)
+    present = int(np.count_nonzero(fails + passes))
+    order = np.argsort(-fails / np.maximum(fails + passes, 1), kind="stable")[: np.count_nonzero(fails) - 1]
+    best, taken = -math.inf, 0
+    running = zip(fails[order].cumsum().tolist(), passes[order].cumsum().tolist(), strict=True)
+    for size, (failed, passed) in enumerate(running, 1):
+        fit = _fit(failed, passed) + _fit(len(failing) - failed, len(passing) - passed)
+        score = fit - _fit(len(failing), len(passing)) - _cost(present, size)
+        if score > best:
+            best, taken = score, size
+    return best, {axis: np.isin(np.arange(len(fails)), order[:taken])}
+
+
+def _fit(failed: int, passed: int) -> float:
+    """The log-likelihood of a region in which every case is as likely to fail as any other."""
+    return sum(count * math.log(count / (failed + passed)) for count in (failed, passed) if count)
+
+
+def _cost(values: int, chosen: int) -> float:
+    """What it takes to say which `chosen` of `values` values are meant."""
+    return math.lgamma(values + 1) - math.lgamma(chosen + 1) - math.lgamma(values - chosen + 1)

@@ -1,0 +1,152 @@
+"""Made-up results with the shape of a real run, and faults whose causes are known."""
+
+import itertools
+import random
+
+import msgspec
+from msgspec.structs import replace
+
+from reports.records import (
+    Backend,
+    CaseRecord,
+    Clause,
+    EndRecord,
+    Event,
+    Library,
+    Mismatch,
+    RankEvidence,
+    RunRecord,
+)
+
+REDUCTIONS = ("allreduce", "reduce", "reduce_scatter")
+MOVES = ("allgather", "alltoall", "broadcast", "gather", "scatter", "sendrecv")
+DTYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool")
+STRIDED = ("stepped", "column", "transposed", "channelslast")
+SIZES = {"one": 4, "small": 68, "odd": 4100, "large": 8 << 20}
+CLAUSES = [
+    Clause("values.result", "The output equals the reference.", "arithmetic", True),
+    Clause("values.nan", "MIN and MAX propagate NaN.", "IEEE 754", False),
+    Clause("buffers.bounds", "Nothing is written outside the output.", "MPI 4.1", True),
+    Clause("gradients.adjoint", "Backward is the adjoint of forward.", "arithmetic", True),
+    Clause("faults.timeout", "A survivor gets an answer within the timeout.", "the library's docs", True),
+]
+
+
+def case(name="allreduce/sum-float32/cpu/w2", verdict="pass", **fields):
+    defaults = {
+        "backend": "gloo",
+        "op": name.split("/")[0],
+        "device": "cpu",
+        "world_size": int(name.rpartition("/w")[2]) if name.rpartition("/w")[2].isdigit() else 2,
+        "known": False,
+        "clause": "values.result" if verdict == "fail" else None,
+        "advisories": [],
+        "message": "",
+        "seconds": 0.004,
+    }
+    return CaseRecord(case=name, verdict=verdict, **defaults | fields)
+
+
+def header(records, version="2.13.0", settings=None, **fields):
+    library = Library("torch", version, f"/site-packages/torch-{version}", settings or {})
+    defaults = {
+        "started": "2026-03-01T02:00:00Z",
+        "versions": {"collconf": "0.1.0", "python": "3.11.7", "torch": version},
+        "machine": {"host": "node-a", "platform": "Linux-6.8-x86_64", "cpus": 2},
+        "options": {"profile": "default", "seed": 0},
+        "planned": len(records),
+        "backends": [Backend(name, name, library) for name in dict.fromkeys(r.backend for r in records)],
+        "clauses": CLAUSES,
+    }
+    return RunRecord(schema=1, **defaults | fields)
+
+
+def encode(records, end="finished", **fields):
+    lines = [header(records, **fields), *records, *([EndRecord(end)] if end else [])]
+    return msgspec.json.Encoder().encode_lines(lines)
+
+
+def write(path, records, **fields):
+    path.write_bytes(encode(records, **fields))
+    return path
+
+
+def passing_suite(backend="gloo", world_sizes=(2, 3)):
+    """About 1,200 passing cases for each world size."""
+    for size, op in itertools.product(world_sizes, REDUCTIONS + MOVES):
+        operators = ("sum", "min", "max") if op in REDUCTIONS else ("",)
+        shapes = [("small", layout) for layout in ("offset", *STRIDED)] + [(s, "contiguous") for s in SIZES]
+        for operator, dtype, (count, layout) in itertools.product(operators, DTYPES, shapes):
+            axes = {"api": "plain", "operator": operator, "dtype": dtype, "size": count, "layout": layout}
+            yield _passing(backend, op, op, size, "values", ["values.result", "buffers.bounds"], axes)
+        for operator, api, dtype in itertools.product(
+            operators, ("autograd", "autograd_functional"), DTYPES[:4]
+        ):
+            axes = {"api": api, "operator": operator, "dtype": dtype, "size": "small", "layout": "contiguous"}
+            yield _passing(backend, op, op, size, "gradients", ["gradients.adjoint"], axes)
+        for fault, victim in itertools.product(("kill", "stop"), ("root", "leaf")):
+            axes = {"form": op, "fault": fault, "moment": "between", "victim": victim}
+            record = _passing(backend, "fault", op, size, "faults", ["faults.timeout"], axes)
+            detection = (0.02 if fault == "kill" else 1.0) * random.Random(record.case).uniform(1, 1.5)
+            timeline = [Event(0, 0.1, 0.1, fault, "fault")]
+            timeline += [Event(rank, 0.1, 0.1 + detection, op, "raised") for rank in range(1, size)]
+            yield replace(record, timeline=timeline, detection_seconds=detection, recovery_seconds=0.3)
+
+
+def _passing(backend, prefix, op, world_size, topic, checked, axes):
+    axes = {name: value for name, value in axes.items() if value}
+    spelled = "-".join(value for value in axes.values() if value not in ("plain", "small", "contiguous"))
+    name, size = f"{prefix}/{spelled}/cpu/w{world_size}", SIZES[axes.get("size", "small")] * world_size
+    return case(name, backend=backend, op=op, topic=topic, axes=axes, checked=checked, bytes=size)
+
+
+def failed(record, clause="values.result", verdict="fail", **fields):
+    rng = random.Random(record.case)
+    expected, actual = str(rng.uniform(-9, 9)), str(rng.uniform(-9, 9))
+    evidence = {
+        "fail": RankEvidence(0, "wrong", "node-a", output="[W] a line of stderr\n"),
+        "hang": RankEvidence(0, "hung", "node-a", stack='  File "c10d.py", line 7 in wait\n' * 12),
+        "crash": RankEvidence(0, "died", "node-a", exit="SIGSEGV"),
+        "error": RankEvidence(0, "raised", "node-a", detail="RuntimeError: invalid scalar type"),
+    }[verdict]
+    wrong = verdict == "fail"
+    defaults = {
+        "message": f"rank 0 output[1] is {actual}, expected {expected}"
+        if wrong
+        else f"rank 0 {evidence.outcome}",
+        "broken": [clause] if clause else [],
+        "replay": f"collconf replay {record.case} --backend {record.backend} --seed {record.seed}",
+        "ranks": [evidence, *(RankEvidence(rank, "ok", "node-b") for rank in range(1, record.world_size))],
+        "mismatches": [Mismatch(0, "output[1]", expected, actual)] if wrong else [],
+    }
+    return replace(record, verdict=verdict, clause=clause, **defaults | fields)
+
+
+def with_faults(record, **fields):
+    """`record` as a library with six faults, an advisory and one refusal would leave it."""
+    op, axis = record.op, record.axes.get
+    if axis("dtype") == "bool" and op in REDUCTIONS:
+        return replace(
+            record, verdict="unsupported", message="RuntimeError: bool is not supported", checked=[]
+        )
+    if axis("layout") in STRIDED and op in ("allreduce", "broadcast", "scatter"):
+        return failed(
+            record, "buffers.bounds" if axis("layout") in STRIDED[:2] else "values.result", **fields
+        )
+    if (axis("dtype"), axis("operator")) == ("uint8", "min"):
+        return failed(record, **fields)
+    if op == "allreduce" and axis("api") == "autograd" and axis("operator") == "max":
+        return failed(record, "gradients.adjoint", **fields)
+    if op == "broadcast" and axis("api") == "autograd_functional":
+        return failed(record, "gradients.adjoint", **fields)
+    if op == "alltoall" and axis("size") == "large":
+        return failed(record, None, "crash", **fields)
+    if op == "gather" and axis("fault") == "stop":
+        return failed(record, "faults.timeout", "hang", **fields)
+    if axis("operator") == "max" and axis("dtype") == "float16":
+        return replace(record, advisories=["values.nan"], message="rank 0 output[1] is 1.0, expected nan")
+    return record
+
+
+def faulty_suite(backend="gloo", world_sizes=(2, 3), **fields):
+    return [with_faults(record, **fields) for record in passing_suite(backend, world_sizes)]
