@@ -4,17 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from reports import traits
 from reports.columns import Build, Column, merge
-from reports.findings import smallness
-from reports.frames import axes_frame
+from reports.grouping import Group, Symptom, group
 from reports.notices import notices
 from reports.reading import Run
 from reports.records import CaseRecord
-from reports.states import is_failure, outcome
-from reports.text import listing, natural, one_line, plural
+from reports.states import is_failure, verdict_of
+from reports.text import one_line, plural
 
 
 @dataclass(frozen=True)
@@ -46,19 +42,16 @@ _KINDS = (
     GAINED_SUPPORT,
     CLEARED_ADVISORY,
 )
-_MAX_DESCRIBED = 50
 
 
 @dataclass(frozen=True)
-class Group:
-    """Cases that went from one outcome to the same other one."""
+class Change(Group):
+    """Cases that changed in the same way. Each is its new record, or its old one if it has no other."""
 
-    title: str
-    traits: str
-    #: Smallest first.
-    cases: list[str]
-    #: The new result of the smallest case.
-    evidence: CaseRecord | None
+    @property
+    def title(self) -> str:
+        clauses = f" ({', '.join(self.clauses)})" if self.clauses else ""
+        return one_line(f"{self.symptom.kind[1]} in {self.ops}{clauses}", 400)
 
 
 @dataclass(frozen=True)
@@ -66,7 +59,7 @@ class Section:
     kind: Kind
     #: Whether these changes make the diff exit with 1.
     fails: bool
-    groups: list[Group]
+    groups: list[Change]
 
     @property
     def size(self) -> int:
@@ -183,35 +176,37 @@ def _kind(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -> 
     return CLEARED_ADVISORY if set(old.advisories) - set(new.advisories) else None
 
 
+def _symptom(kind: Kind, old: CaseRecord | None, new: CaseRecord | None) -> Symptom:
+    change = " → ".join(verdict_of(side) if side else "not run" for side in (old, new))
+    clause = (new and new.clause) or (old and old.clause) or ""
+    if old and new and kind in (NEW_ADVISORY, CLEARED_ADVISORY):
+        clause = min(set(old.advisories) ^ set(new.advisories))
+        change = "advisory" if kind is NEW_ADVISORY else "no advisory"
+    return Symptom((kind.heading, change), "" if kind is DISAPPEARED else clause)
+
+
 def _comparison(old: Column | None, new: Column | None, failing: set[Kind], allow_known: bool) -> Comparison:
     before, after = (column.cases if column else {} for column in (old, new))
     records = list((before | after).values())
-    changed: dict[Kind, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    steady: dict[tuple[str, str], list[int]] = defaultdict(list)
+    changed: dict[Symptom, list[int]] = defaultdict(list)
+    steady = []
     for row, record in enumerate(records):
         sides = before.get(record.case), after.get(record.case)
         if kind := _kind(*sides, allow_known):
-            changed[kind][" → ".join(outcome(side) if side else "not run" for side in sides)].append(row)
+            changed[_symptom(kind, *sides)].append(row)
         elif all(sides):
-            steady[record.op, record.topic].append(row)
-    space = traits.space_of(axes_frame(records))
-    sections = []
-    for kind in filter(changed.__contains__, _KINDS):
-        groups: list[Group] = []
-        for change, rows in sorted(changed[kind].items(), key=lambda item: -len(item[1])):
-            cases = sorted((records[row] for row in rows), key=smallness)
-            description = ""
-            if len(groups) < _MAX_DESCRIBED:
-                others = [row for key in {(case.op, case.topic) for case in cases} for row in steady[key]]
-                description, _ = traits.describe(space, np.array(rows), np.array(others, dtype=np.intp))
-            ops = one_line(listing(sorted({case.op for case in cases}, key=natural), limit=6))
-            title = f"{change}: {plural(len(cases), 'case')} of {ops}"
-            evidence = cases[0] if kind.has_evidence else None
-            groups.append(Group(title, description, [case.case for case in cases], evidence))
-        sections.append(Section(kind, kind in failing, groups))
+            steady.append(row)
+    # A case that fails on both sides cannot show where a regression stops.
+    controls = [row for row in steady if records[row].verdict == "pass"]
+    changes = [Change(**vars(each)) for each in group(records, changed, controls)]
+    sections = [
+        Section(kind, kind in failing, own)
+        for kind in _KINDS
+        if (own := [change for change in changes if change.symptom.kind[0] == kind.heading])
+    ]
     common = len(before.keys() & after.keys())
     tally = (
-        f"{plural(common, 'case')} on both sides, {sum(map(len, steady.values())):,} of them unchanged; "
+        f"{plural(common, 'case')} on both sides, {len(steady):,} of them unchanged; "
         f"{len(before) - common:,} only in the old results and {len(after) - common:,} only in the new."
     )
     return Comparison(f"{_side(old)} → {_side(new)}", new, tally, sections)

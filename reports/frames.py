@@ -16,7 +16,7 @@ from reports.text import natural
 #: Only the commonest axes get a column, so that a file with an axis for each record stays cheap.
 MAX_AXES = 40
 
-_FIELDS = {
+_FIELDS: dict[str, Any] = {
     "backend": str,
     "case": str,
     "op": str,

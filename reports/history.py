@@ -24,6 +24,10 @@ class Point:
     broke: int | None
     fixed: int | None
 
+    @property
+    def failures(self) -> int:
+        return self.counts["unexpected"] + self.counts["known"]
+
 
 @dataclass(frozen=True)
 class Unsteady:

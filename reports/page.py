@@ -1,15 +1,56 @@
 """The HTML report and the HTML diff: each one file that needs no network."""
 
-from markupsafe import escape
+import base64
+import hashlib
+from importlib.resources import files
+from urllib.parse import urlencode
 
+from markupsafe import Markup
+
+from reports import timings
 from reports.changes import Diff
-from reports.markdown import diff_markdown, report_markdown
+from reports.history import trends
 from reports.model import Report
+from reports.payload import payload
+from reports.specification import specification
+from reports.templating import render
+
+#: How many findings, flaky cases or changed cases a list spells out. The case list has them all.
+MAX_LISTED = 200
+
+_SCRIPTS = ("dom.js", "results.js", "matrix.js", "cases.js", "evidence.js", "navigation.js")
 
 
 def report_page(report: Report) -> str:
-    return f"<!doctype html><meta charset=utf-8><pre>{escape(report_markdown(report))}</pre>"
+    script = "\n".join(map(_asset, _SCRIPTS))
+    topics = specification(report.runs, report.columns)
+    return render(
+        "report.html",
+        report=report,
+        matrix=report.by_collective(),
+        payload=payload(report),
+        specification=topics,
+        rules={each.clause.id: each.clause.rule for clauses in topics.values() for each in clauses},
+        trends=trends(report.columns),
+        detection=timings.plot(report.columns, "detection_seconds"),
+        recovery=timings.plot(report.columns, "recovery_seconds"),
+        duration=timings.duration,
+        link=_link,
+        limit=MAX_LISTED,
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        # The policy lets only this script run, as a second line of defence behind escaping.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
 
 
 def diff_page(diff: Diff) -> str:
-    return f"<!doctype html><meta charset=utf-8><pre>{escape(diff_markdown(diff))}</pre>"
+    return render("diff.html", diff=diff, style=Markup(_asset("page.css")))
+
+
+def _asset(name: str) -> str:
+    return (files("reports") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _link(view: str, **choices: object) -> str:
+    return "#" + urlencode({"view": view, **choices})

@@ -58,10 +58,19 @@ def in_marks(counts: Mapping[str, int]) -> str:
     return " ".join(parts) or STATES["absent"].mark
 
 
+def verdict_of(record: CaseRecord) -> str:
+    return f"known {record.verdict}" if state_of(record) == "known" else record.verdict
+
+
 def outcome(record: CaseRecord) -> str:
     """`fail (buffers.bounds)`, `known hang` or `pass (advisory values.nan)`."""
-    verdict = f"known {record.verdict}" if state_of(record) == "known" else record.verdict
+    verdict = verdict_of(record)
     detail = record.clause if record.verdict in FAILING else ""
     if record.verdict not in FAILING and record.advisories:
         detail = f"{'required ' * record.required}advisory {', '.join(record.advisories)}"
     return one_line(f"{verdict} ({detail})" if detail else verdict)
+
+
+def broken_clauses(record: CaseRecord) -> tuple[str, ...]:
+    """The required clauses that a record broke, the gravest first."""
+    return tuple(dict.fromkeys([record.clause, *record.broken])) if record.clause else tuple(record.broken)

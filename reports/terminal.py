@@ -17,7 +17,7 @@ from reports.model import Assessment, assess
 from reports.reading import read_all
 from reports.records import CaseRecord
 from reports.states import STATES, in_words, outcome, state_of
-from reports.text import excerpt, listing, one_line, plural, printable
+from reports.text import excerpt, one_line, plural, printable
 
 _STYLES = {
     "unexpected": "bold red",
@@ -139,12 +139,11 @@ def _headline(finding: Finding, brief: bool = False) -> Text:
     clauses = one_line(", ".join(finding.clauses))
     if brief:
         what = clauses if finding.state == "advisory" else f"{finding.smallest.verdict} {clauses}".strip()
-        about = one_line(finding.reason) or one_line(f"{listing(finding.ops, limit=3)}, {finding.traits}")
+        about = one_line(finding.symptom.reason or f"{finding.ops}, {finding.traits}")
         lead = (f"{state.mark} {state.word}", _STYLES[finding.state])
         return Text.assemble(lead, f" {what}, {plural(len(finding.cases), 'case')}: {about.rstrip(',')}")
-    details = ": ".join(filter(None, [finding.extent, finding.traits]))
     lead = (f"{state.mark} {finding.title}", _STYLES[finding.state])
-    return Text.assemble(lead, f" ({clauses})" if clauses else "", f"\n  {details}")
+    return Text.assemble(lead, f" ({clauses})" if clauses else "", f"\n  {finding.scope}")
 
 
 def _evidence(column: Column, record: CaseRecord, indent: str, repeats: str = "") -> Iterator[Text]:
@@ -162,15 +161,13 @@ def _comparison(comparison: Comparison) -> Iterator[Text]:
         style = "bold red" if section.fails else "bold"
         yield Text(f"\n{section.kind.heading} ({section.size:,})", style)
         for group in section.groups[:_MAX_IN_FULL]:
-            yield Text(f"  {group.title}")
-            if group.traits:
-                yield Text(f"    {group.traits}")
+            yield Text(f"  {group.title}\n    {group.scope}")
             shown = 0
-            if group.evidence and comparison.new:
-                yield from _evidence(comparison.new, group.evidence, "    ")
+            if section.kind.has_evidence and comparison.new:
+                yield from _evidence(comparison.new, group.smallest, "    ")
                 shown = 1
-            for case in group.cases[shown:_MAX_IDS]:
-                yield Text(f"    {one_line(case)}")
+            for record in group.cases[shown:_MAX_IDS]:
+                yield Text(f"    {one_line(record.case)}")
             if len(group.cases) > _MAX_IDS:
                 yield Text(f"    … and {len(group.cases) - _MAX_IDS:,} more")
         if len(section.groups) > _MAX_IN_FULL:

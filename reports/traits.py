@@ -49,7 +49,7 @@ def space_of(axes: pd.DataFrame) -> Space:
     names = [name for name in axes.columns if name != "op"]
     return Space(
         {name: list(axes[name].cat.categories) for name in names},
-        {name: axes[name].cat.codes.to_numpy(dtype=np.intp) for name in names},
+        {name: np.asarray(axes[name].cat.codes, dtype=np.intp) for name in names},
     )
 
 

@@ -1,0 +1,165 @@
+"""Cases with a symptom, grouped by the pattern that explains them.
+
+Cases are sorted by symptom, split where one collective shows two unrelated patterns, and joined across
+collectives where one pattern explains both.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reports import traits
+from reports.frames import axes_frame
+from reports.records import CaseRecord
+from reports.text import listing, natural, one_line, plural
+from reports.traits import Conditions, Rows
+
+# Beyond this many groups of one symptom there is no pattern to find, and comparing them all is quadratic.
+_MAX_CANDIDATES = 50
+# A pattern covers another collective if it predicts failures there nearly as well as that one's own.
+_NEARLY = 0.6
+
+
+class Symptom(NamedTuple):
+    #: Cases of different kinds are never grouped.
+    kind: tuple[str, ...]
+    clause: str
+    #: Why the failure is known. Whoever wrote it has already said what the fault is.
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Group:
+    symptom: Symptom
+    #: Commonest first; empty for a crash, a hang or an error that broke no clause.
+    clauses: list[str]
+    #: Smallest first.
+    cases: list[CaseRecord]
+    #: What these cases share and the controls lack; empty if nothing does.
+    traits: str
+    #: How many controls share it too.
+    spared: int
+
+    @property
+    def smallest(self) -> CaseRecord:
+        return self.cases[0]
+
+    @property
+    def ops(self) -> str:
+        return one_line(listing(sorted({case.op for case in self.cases}, key=natural), limit=6))
+
+    @property
+    def extent(self) -> str:
+        if self.spared:
+            return f"{len(self.cases):,} of {len(self.cases) + self.spared:,} similar cases"
+        return plural(len(self.cases), "case")
+
+    @property
+    def scope(self) -> str:
+        """`40 of 52 similar cases: only dtype uint8`."""
+        return f"{self.extent}: {self.traits}" if self.traits else self.extent
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Cases of one collective that have one symptom and one pattern."""
+
+    symptom: Symptom
+    rows: Rows
+    controls: Rows
+    conditions: Conditions
+
+
+# Rows of one collective, by the clause families that they checked and the advisories that they drew.
+_Controls = dict[tuple[frozenset[str], frozenset[str]], list[int]]
+
+
+def group(
+    records: Sequence[CaseRecord], affected: Mapping[Symptom, list[int]], unaffected: Sequence[int]
+) -> list[Group]:
+    """Group the `affected` positions of `records`, using the `unaffected` ones as controls. Largest first."""
+    if not affected:
+        return []
+    space = traits.space_of(axes_frame(records))
+    controls = _controls(records, unaffected)
+    pieces = []
+    for symptom, rows in affected.items():
+        by_op: dict[str, list[int]] = defaultdict(list)
+        for row in rows:
+            by_op[records[row].op].append(row)
+        for op, own in by_op.items():
+            others = _comparable(controls[op], symptom.clause)
+            parts = [np.array(own)] if symptom.reason else traits.separate(space, np.array(own), others)
+            pieces += [_Piece(symptom, part, others, traits.shared(space, part, others)) for part in parts]
+    groups = [_group(space, records, joined) for joined in _joined(space, pieces)]
+    return sorted(groups, key=lambda each: -len(each.cases))
+
+
+def family(clause: str) -> str:
+    """A clause's topic. One stride bug breaks a values clause or a buffers clause, as the layout has it."""
+    topic = clause.partition(".")[0]
+    return "values" if topic == "buffers" else topic
+
+
+def _smallness(record: CaseRecord) -> tuple[object, ...]:
+    # A search's find and an empty buffer come last: neither shows a reader much.
+    found, name = record.counterexample is not None, record.case
+    return found, record.steps, not record.bytes, record.world_size, record.bytes, len(name), name
+
+
+def _controls(records: Sequence[CaseRecord], unaffected: Sequence[int]) -> dict[str, _Controls]:
+    alike: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[int]] = defaultdict(list)
+    for row in unaffected:
+        alike[records[row].op, tuple(records[row].checked), tuple(records[row].advisories)].append(row)
+    controls: dict[str, _Controls] = defaultdict(lambda: defaultdict(list))
+    for (op, checked, advisories), rows in alike.items():
+        controls[op][frozenset(map(family, checked)), frozenset(advisories)] += rows
+    return controls
+
+
+def _comparable(controls: _Controls, clause: str) -> Rows:
+    """The controls that could have broken `clause`: a case without gradients says nothing about them."""
+    rows: list[int] = []
+    for (families, advisories), each in controls.items():
+        if clause not in advisories and (not clause or not families or family(clause) in families):
+            rows += each
+    return np.array(rows, dtype=np.intp)
+
+
+def _joined(space: traits.Space, pieces: list[_Piece]) -> list[list[_Piece]]:
+    kinds: dict[Symptom, list[list[_Piece]]] = defaultdict(list)
+    for piece in sorted(pieces, key=lambda piece: -len(piece.rows)):
+        symptom = piece.symptom
+        spans_clauses = symptom.reason or family(symptom.clause) == "values"
+        groups = kinds[symptom._replace(clause=family(symptom.clause)) if spans_clauses else symptom]
+        home = next((each for each in groups[:_MAX_CANDIDATES] if _same_fault(space, each[0], piece)), None)
+        if home is None:
+            groups.append([piece])
+        else:
+            home.append(piece)
+    return [each for groups in kinds.values() for each in groups]
+
+
+def _same_fault(space: traits.Space, first: _Piece, other: _Piece) -> bool:
+    if first.symptom.reason or all(traits.is_about_contiguity(space, p.conditions) for p in (first, other)):
+        return True
+    if not first.conditions and first.symptom.clause != other.symptom.clause:
+        return False
+    if len(space.within(first.conditions, other.rows)) < len(other.rows):
+        return False
+    theirs, own = (len(other.rows) + len(space.within(p.conditions, other.controls)) for p in (first, other))
+    return own >= _NEARLY * theirs
+
+
+def _group(space: traits.Space, records: Sequence[CaseRecord], pieces: list[_Piece]) -> Group:
+    rows = np.unique(np.concatenate([piece.rows for piece in pieces]))
+    controls = np.unique(np.concatenate([piece.controls for piece in pieces]))
+    clauses: Counter[str] = Counter()
+    for piece in pieces:
+        clauses[piece.symptom.clause] += len(piece.rows)
+    cases = sorted((records[row] for row in rows.tolist()), key=_smallness)
+    named = [clause for clause, _ in clauses.most_common() if clause]
+    return Group(pieces[0].symptom, named, cases, *traits.describe(space, rows, controls))

@@ -1,0 +1,118 @@
+// The embedded results, and which of them a view selects. `payload.py` describes the data.
+
+async function unpack(id) {
+  const text = atob(document.getElementById(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+const { states, cases, axes, topics, ordinary, columns } = await unpack("index");
+const stateIndex = (name) => states.findIndex((state) => state.name === name);
+const [PASS, ABSENT] = [stateIndex("pass"), stateIndex("absent")];
+const axesByName = new Map([...axes.map((axis) => [axis.name, axis]), ["topic", topics]]);
+const axisLabel = (name) => (name === "op" ? "collective" : name.replaceAll("_", " "));
+
+columns.forEach((column, number) => {
+  column.number = number;
+  column.outcomes.values = column.outcomes.values.map(([name, verdict, broken, advisories, checked, reason]) => (
+    { state: stateIndex(name), name, verdict, broken, advisories, checked, reason }
+  ));
+});
+
+const valueAt = (coded, row) => coded.values[coded.codes[row]];
+const outcomeAt = (column, row) => valueAt(column.outcomes, row);
+
+function columnsOf(view) {
+  return view.has("backend") ? columns.filter((column) => column.title === view.get("backend")) : columns;
+}
+
+// Skipped and not run say nothing about a library, so they disagree with no one.
+function disagree(row) {
+  let first = null;
+  for (const column of columns) {
+    const { verdict, advisories } = outcomeAt(column, row);
+    if (!verdict || verdict === "skipped") continue;
+    const seen = advisories.length ? `${verdict}!` : verdict;
+    if ((first ??= seen) !== seen) return true;
+  }
+  return false;
+}
+
+// Tests on a case, whichever backend ran it.
+function caseTests(view) {
+  const tests = [];
+  for (const [key, value] of view) {
+    if (!key.startsWith("by.")) continue;
+    const axis = axesByName.get(key.slice(3));
+    const code = axis?.values.indexOf(value);
+    tests.push((row) => axis !== undefined && axis.codes[row] === code);
+  }
+  if (view.has("ordinary")) tests.push((row) => ordinary[row]);
+  if (view.has("disagree")) tests.push(disagree);
+  return tests;
+}
+
+function outcomeMatches(view, { name, verdict, broken, advisories, checked }) {
+  const broke = (clause) => broken.includes(clause) || advisories.includes(clause);
+  return (
+    (!view.has("state") || name === view.get("state")) &&
+    (!view.has("verdict") || verdict === view.get("verdict")) &&
+    (!view.has("unexpected") || name === "unexpected") &&
+    (!view.has("broke") || broke(view.get("broke"))) &&
+    (!view.has("held") || (checked.includes(view.get("held")) && !broke(view.get("held"))))
+  );
+}
+
+// Tests on one backend's result. Each distinct outcome and message is examined once, not once a case.
+function resultTests(view, column) {
+  const { outcomes, messages } = column;
+  const wanted = outcomes.values.map((outcome) => outcomeMatches(view, outcome));
+  const tests = [(row) => wanted[outcomes.codes[row]]];
+  if (view.has("finding")) {
+    const members = new Set(column.findings[view.get("finding") - 1]);
+    tests.push((row) => members.has(row));
+  }
+  for (const word of (view.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean)) {
+    const has = (text) => text.toLowerCase().includes(word);
+    const inOutcome = outcomes.values.map((each) => [...each.broken, ...each.advisories, each.reason].some(has));
+    const inMessage = messages.values.map(has);
+    tests.push((row) => inOutcome[outcomes.codes[row]] || inMessage[messages.codes[row]] || has(cases[row]));
+  }
+  return tests;
+}
+
+// Calls `visit(row, column)` for every result that the view selects.
+function select(view, visit) {
+  const ofCase = caseTests(view);
+  const ofResult = columnsOf(view).map((column) => [column, resultTests(view, column)]);
+  for (let row = 0; row < cases.length; row++) {
+    if (!ofCase.every((test) => test(row))) continue;
+    for (const [column, tests] of ofResult) {
+      if (tests.every((test) => test(row))) visit(row, column);
+    }
+  }
+}
+
+let places;
+
+// The full record of a result and the summary of its repeats, or null if the page does not hold them.
+async function evidenceAt(column, row) {
+  places ??= unpack("chunk-0");
+  for (const [chunk, held] of (await places).entries()) {
+    const at = held.findIndex(([number, its]) => number === column.number && its === row);
+    if (at >= 0) return (await unpack(`chunk-${chunk + 1}`))[at];
+  }
+  return null;
+}
+
+function mark(state) {
+  return h("span", { class: "mark", "aria-hidden": "true" }, states[state].mark);
+}
+
+function outcomeChip({ state, name, verdict, advisories }) {
+  let word = { known: `known ${verdict}`, advisory: "advisory", absent: "not run" }[name] ?? verdict;
+  if (name === "unexpected" && ["pass", "unsupported"].includes(verdict)) word = "required advisory";
+  if (name === "unsupported" && advisories.length) word = "unsupported, advisory";
+  return h("span", { class: `chip ${name}` }, mark(state), " ", word);
+}
