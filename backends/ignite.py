@@ -1,0 +1,151 @@
+"""`ignite.distributed`, attached to a world of native Gloo or of Horovod."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from backends.horovod import MOVED_DTYPES, REDUCED_DTYPES, Horovod
+from backends.horovod_calls import HorovodGroup
+from backends.ignite_calls import IgniteSubGroup, IgniteWorld
+from backends.native import KNOWN, Gloo
+from backends.native_calls import NativeGroup
+from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
+
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_INTEGERS = ("int8", "uint8", "int32", "int64")
+_COMPLEX = ("complex64", "complex128")
+_ORDERED = ("sum", "product", "min", "max")
+_GATHERS = ("plain", "single", "stacked", "inplace", "ragged", "zerosplit")
+
+
+def _calls(op: str, dtypes: tuple[str, ...], *operators: str) -> Support:
+    return Support(
+        op=(op,),
+        form=_GATHERS if op == "allgather" else ("plain",),
+        api=("plain", "object"),
+        dtype=dtypes,
+        operator=operators,
+        layout=("contiguous", "offset"),
+        shape=ANY,
+        scope=ANY,
+    )
+
+
+_NOT_IN_IGNITE = (Refusal(op=("broadcast",), scope=("sub", "members_only")),)
+
+
+class _Ignite(Adapter):
+    """The world is formed by the library underneath, and ignite finds it there, as under any launcher."""
+
+    library = "ignite"
+    install = "pip install 'collective-conformance[ignite]'"
+    imports: tuple[str, ...] = ("ignite.distributed",)
+    underneath: Adapter
+
+    def describe(self) -> Library:
+        self.underneath.describe()
+        return super().describe()
+
+    def open_rendezvous(self, world_size: int, host: str) -> str:
+        return self.underneath.open_rendezvous(world_size, host)
+
+    def connect(self, rendezvous: Rendezvous) -> Group:
+        import ignite.distributed as idist
+
+        self.underneath.connect(rendezvous)
+        idist.set_local_rank(rendezvous.rank)
+        idist.sync()
+        return self._world()
+
+    def disconnect(self) -> None:
+        import ignite.distributed as idist
+
+        self.underneath.disconnect()
+        idist.sync()
+
+    def free_group(self, group: Group) -> None:
+        assert isinstance(group, IgniteSubGroup)
+        self.underneath.free_group(group.underneath)
+
+    def is_disconnection(self, error: BaseException) -> bool:
+        return self.underneath.is_disconnection(error)
+
+    def _world(self) -> Group:
+        return IgniteWorld()
+
+
+class _GlooWorld(IgniteWorld):
+    def data_parallel(self, module: Any) -> Any:
+        return self.idist.auto_model(module)
+
+
+class IgniteGloo(_Ignite):
+    known_failures = KNOWN / "ignite-gloo.toml"
+    settings = Gloo.settings
+    lazy_imports = Gloo.lazy_imports
+    capabilities = Capabilities(
+        supports=(
+            _calls("allreduce", (*_FLOATS, "bool"), *_ORDERED),
+            _calls("allreduce", _INTEGERS, *_ORDERED, "band", "bor"),
+            _calls("allreduce", _COMPLEX, "sum"),
+            _calls("allgather", (*_FLOATS, *_INTEGERS, *_COMPLEX, "bool")),
+            _calls("broadcast", (*_FLOATS, *_INTEGERS, *_COMPLEX, "bool")),
+            Support(op=("barrier",)),
+            Support(op=("data_parallel",), dtype=("float32", "float64")),
+        ),
+        refuses=_NOT_IN_IGNITE,
+        promises=("concurrent_groups", "isolated_groups", "recreate"),
+        group_order="sorted",
+        fault_model="raises",
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.underneath = Gloo()
+
+    def new_group(self, request: GroupRequest) -> Group:
+        import ignite.distributed as idist
+
+        handle = idist.new_group(
+            list(request.ranks), timeout=request.timeout, use_local_synchronization=request.members_only
+        )
+        return IgniteSubGroup(handle, NativeGroup(handle))
+
+    def _world(self) -> Group:
+        return _GlooWorld()
+
+
+class IgniteHorovod(_Ignite):
+    install = f"{_Ignite.install} && {Horovod.install}"
+    known_failures = KNOWN / "ignite-horovod.toml"
+    settings = Horovod.settings
+    capabilities = Capabilities(
+        supports=(
+            _calls("allreduce", REDUCED_DTYPES, "sum", "avg"),
+            # ignite makes these three out of an allgather.
+            _calls("allreduce", MOVED_DTYPES, "min", "max", "product"),
+            _calls("allgather", MOVED_DTYPES),
+            _calls("broadcast", MOVED_DTYPES),
+            Support(op=("barrier",)),
+        ),
+        refuses=(
+            *_NOT_IN_IGNITE,
+            Refusal(op=("allreduce",), scope=("sub",)),
+            Refusal(scope=("members_only",)),
+        ),
+        promises=("recreate",),
+        group_order="sorted",
+        fault_model="raises",
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.underneath = Horovod()
+
+    def new_group(self, request: GroupRequest) -> Group:
+        import ignite.distributed as idist
+
+        if request.members_only:
+            raise NotImplementedError("every rank must add a process set")
+        handle = idist.new_group(list(request.ranks))
+        return IgniteSubGroup(handle, HorovodGroup(handle))
