@@ -87,9 +87,8 @@ def browse(page_file: Path) -> str:
 @click.argument("sizes", nargs=-1, type=int)
 @click.option("--shape", "shapes", multiple=True, type=click.Choice(list(SHAPES)), default=list(SHAPES))
 def main(sizes: tuple[int, ...], shapes: tuple[str, ...]) -> None:
-    click.echo(
-        "| Results | Shape | File | Wall | CPU | Memory | Page | Usable | Click |\n" + "|---" * 9 + "|"
-    )
+    click.echo("| Results | Shape | File | Wall | CPU | Memory | Page | Usable | Click |")
+    click.echo("|---" * 9 + "|")
     for results, shape in itertools.product(sizes or (100_000,), shapes):
         with tempfile.TemporaryDirectory() as scratch:
             source, page = Path(scratch, "results.jsonl"), Path(scratch, "index.html")

@@ -21,10 +21,11 @@ def load(*paths: str | PathLike[str]) -> DataFrame:
     Raises `ResultsError` for a file that cannot be read, and warns about one that was cut off.
     """
     # Every rank process imports this package, and none of them needs pandas.
+    from reports.columns import merge
     from reports.frames import records_frame
 
     runs = read_all([Path(path) for path in paths])
     for run in runs:
         for warning in run.warnings:
             warnings.warn(warning, stacklevel=2)
-    return records_frame(runs)
+    return records_frame(runs, merge(runs))

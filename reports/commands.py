@@ -46,13 +46,10 @@ def report(results: tuple[Path, ...], directory: Path) -> None:
     Each backend, version and label becomes a column. Shards are joined, and several runs of one backend
     give a trend and a list of flaky cases.
     """
-    from reports.publish import publish_runs
+    from reports.publish import publish
 
     with _plain_errors():
-        runs = read_all(results)
-        for warning in (warning for run in runs for warning in run.warnings):
-            click.echo(f"Warning: {warning}", err=True)
-        page = publish_runs(runs, directory, keep=results)
+        page = publish(results, directory, warn=lambda warning: click.echo(f"Warning: {warning}", err=True))
     click.echo(printable(str(page)))
 
 

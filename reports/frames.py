@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from reports.axes import axes_of
-from reports.columns import build_of, merge, start_of
+from reports.columns import Column, build_of, start_of
 from reports.reading import Run
 from reports.records import CaseRecord
 from reports.states import state_of
@@ -31,7 +34,8 @@ _FIELDS: dict[str, Any] = {
     "seconds": float,
     "topic": str,
     "bytes": "int64",
-    "seed": None,
+    # A seed can have more than 63 bits.
+    "seed": object,
     "reason": str,
     "note": str,
     "replay": str,
@@ -45,26 +49,23 @@ Matrix = dict[str, dict[str, dict[str, int]]]
 
 def axes_frame(records: Sequence[CaseRecord]) -> pd.DataFrame:
     """One row for each record and one categorical column for each axis; "" where an axis does not apply."""
-    axes = [axes_of(record) for record in records]
-    uses = Counter(name for each in axes for name in each)
-    columns = {
-        "op": [record.op for record in records],
-        "world_size": [str(record.world_size) for record in records],
-        "device": [record.device for record in records],
-    }
-    for name in sorted({"dtype", "operator", "layout", *(name for name, _ in uses.most_common(MAX_AXES))}):
-        if name not in columns:
-            columns[name] = [each.get(name, "") for each in axes]
+    axes = list(map(axes_of, records))
+    commonest = [name for name, _ in Counter(chain.from_iterable(axes)).most_common(MAX_AXES)]
+    own = {name: list(map(attrgetter(name), records)) for name in ("op", "world_size", "device")}
+    names = sorted({"dtype", "operator", "layout", *commonest} - set(own))
+    frame = pd.DataFrame(axes, columns=names, dtype=object)
+    columns = {name: pd.Series(values, dtype=object) for name, values in own.items()} | dict(frame.items())
     return pd.DataFrame({name: _categorical(values) for name, values in columns.items()})
 
 
-def records_frame(runs: Sequence[Run]) -> pd.DataFrame:
+def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFrame:
     """Every record of `runs`, with the run that it came from: what `reports.load` returns."""
-    titles = {column.build: column.title for column in merge(runs)}
+    titles = {column.build: column.title for column in columns}
     records = [record for run in runs for record in run.cases]
-    fields: dict[str, Any] = {name: [getattr(record, name) for record in records] for name in _FIELDS}
-    fields["clause"] = [clause or "" for clause in fields["clause"]]
-    frame = pd.DataFrame({name: pd.Series(fields[name], dtype=kind) for name, kind in _FIELDS.items()})
+    rows = list(map(attrgetter(*_FIELDS), records))
+    frame = pd.DataFrame(rows, columns=list(_FIELDS), dtype=object)
+    frame["clause"] = [record.clause or "" for record in records]
+    frame = frame.astype(_FIELDS)
     frame["state"] = pd.Series([state_of(record) for record in records], dtype=str)
 
     origins = []
@@ -76,8 +77,9 @@ def records_frame(runs: Sequence[Run]) -> pd.DataFrame:
     source = pd.DataFrame(origins, columns=["column", "label", "version", "host", "run", "file", "started"])
     source["started"] = pd.to_datetime(source["started"], utc=True, errors="coerce")
 
-    axes = axes_frame(records).astype(str)
-    return pd.concat([frame, source, axes[[n for n in axes if n not in frame and n not in source]]], axis=1)
+    axes = axes_frame(records)
+    unclaimed = [name for name in axes.columns if name not in frame and name not in source]
+    return pd.concat([frame, source, axes[unclaimed].astype(str)], axis=1)
 
 
 def matrix(results: Sequence[tuple[str, str, str]]) -> Matrix:
@@ -89,8 +91,12 @@ def matrix(results: Sequence[tuple[str, str, str]]) -> Matrix:
     return cells
 
 
-def _categorical(values: list[str]) -> "pd.Categorical[str]":
-    # Categories in natural order, so that codes sort as a reader expects.
-    categories = sorted(set(values), key=natural)
-    code = {value: index for index, value in enumerate(categories)}
-    return pd.Categorical.from_codes([code[value] for value in values], pd.Index(categories, dtype=object))
+def _categorical(values: "pd.Series[Any]") -> "pd.Categorical[str]":
+    """`values` as text, with the categories in natural order, so that codes sort as a reader expects."""
+    codes, uniques = pd.factorize(values)
+    # A missing value has the code -1, and so finds the last name.
+    names = [*map(str, uniques), *[""] * bool((codes < 0).any())]
+    categories = sorted(set(names), key=natural)
+    place = {name: index for index, name in enumerate(categories)}
+    recoded = np.array([place[name] for name in names], dtype=np.intp)[codes]
+    return pd.Categorical.from_codes(recoded, pd.Index(categories, dtype=object))

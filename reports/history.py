@@ -69,6 +69,8 @@ def _points(nights: list[tuple[Night, str]]) -> list[Point]:
 
 def unsteady(column: Column) -> list[Unsteady]:
     """Flaky cases first, the most often failing of them at the top."""
+    if len(column.nights) == 1 and not column.repeats:
+        return []
     suspects = {case for night in column.nights for case, record in night.cases.items() if is_failure(record)}
     found = []
     for case in suspects:

@@ -9,7 +9,7 @@ MAX_BYTES = 500_000
 
 
 def report_markdown(report: Report) -> str:
-    return _fitted("summary.md", report=report, matrix=report.by_collective())
+    return _fitted("summary.md", report=report)
 
 
 def diff_markdown(diff: Diff) -> str:

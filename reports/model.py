@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from reports.columns import Column, merge
 from reports.findings import Finding, findings
@@ -35,6 +36,7 @@ class Report:
     def columns(self) -> list[Column]:
         return [assessment.column for assessment in self.assessments]
 
+    @cached_property
     def by_collective(self) -> Matrix:
         results = [
             (r.op, column.title, state_of(r)) for column in self.columns for r in column.cases.values()

@@ -27,7 +27,6 @@ def report_page(report: Report) -> str:
     return render(
         "report.html",
         report=report,
-        matrix=report.by_collective(),
         payload=payload(report),
         specification=topics,
         rules={each.clause.id: each.clause.rule for clauses in topics.values() for each in clauses},

@@ -20,7 +20,7 @@ from reports.records import CaseRecord
 from reports.states import STATES, broken_clauses, gravity, state_of
 
 #: The data of a page stays within this many bytes for each 100,000 results, by leaving out evidence.
-BUDGET = 8_000_000
+BUDGET = 7_000_000
 _CHUNK_RECORDS = 200
 _CHUNK_BYTES = 1_000_000
 _SEARCHED_CHARACTERS = 160
@@ -135,4 +135,4 @@ def _evidence(report: Report, position: dict[str, int], budget: int) -> tuple[li
 
 
 def _pack(data: bytes) -> str:
-    return base64.b64encode(gzip.compress(data, compresslevel=5, mtime=0)).decode("ascii")
+    return base64.b64encode(gzip.compress(data, compresslevel=3, mtime=0)).decode("ascii")

@@ -1,32 +1,51 @@
 """Writing a report's files."""
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from reports.badge import badge
 from reports.markdown import report_markdown
 from reports.model import assess
 from reports.page import report_page
-from reports.reading import ResultsError, Run, has_results, locate, read_all
+from reports.reading import ResultsError, has_results, locate, read_all
 from reports.spreadsheet import csv_text
 from reports.text import printable
 
 
-def publish(sources: Sequence[Path], directory: Path) -> Path:
-    """Render the results in `sources` into `directory`, and return the path of the page."""
-    return publish_runs(read_all(sources), directory, keep=sources)
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Records hold no cycles, and scanning them again and again takes a third of a large report's time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
-def publish_runs(runs: Sequence[Run], directory: Path, keep: Sequence[Path]) -> Path:
+@_without_cycle_collection()
+def publish(sources: Sequence[Path], directory: Path, warn: Callable[[str], None] | None = None) -> Path:
+    """Render the results in `sources` into `directory`, and return the path of the page.
+
+    The page shows the reader's warnings; `warn` is told of each as well.
+    """
+    runs = read_all(sources)
+    if warn:
+        for run in runs:
+            for warning in run.warnings:
+                warn(warning)
     report = assess(runs)
     files = {
         directory / "index.html": report_page(report),
         directory / "summary.md": report_markdown(report),
-        directory / "results.csv": csv_text(runs),
+        directory / "results.csv": csv_text(report),
         directory / "badge.svg": badge(report),
     }
-    write_all(files, keep)
+    write_all(files, keep=sources)
     return directory / "index.html"
 
 

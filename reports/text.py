@@ -10,6 +10,8 @@ _UNSAFE = re.compile(
 
 def printable(text: str) -> str:
     """Replace whatever could drive a terminal or reorder a line with a visible escape. Newlines stay."""
+    if text.isprintable():
+        return text
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode("ascii"), text)
 
 
