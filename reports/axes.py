@@ -1,15 +1,16 @@
 """The axes along which cases are pivoted and compared."""
 
 import re
+from functools import lru_cache
 
 from reports.records import CaseRecord
 
 NON_CONTIGUOUS = frozenset({"stepped", "column", "transposed", "channelslast", "expanded"})
 
 _IN_AN_ID = re.compile(
-    r"(?<=[/-])(?:(?P<dtype>bool|b?float[0-9]\w*|u?int[0-9]+|complex[0-9]+)"
+    r"\b(?:(?P<dtype>bool|b?float[0-9]\w*|u?int[0-9]+|complex[0-9]+)"
     r"|(?P<operator>sum|avg|product|min|max|band|bor|bxor)"
-    rf"|(?P<layout>contiguous|offset|{'|'.join(sorted(NON_CONTIGUOUS))}))(?=[/-])"
+    rf"|(?P<layout>contiguous|offset|{'|'.join(sorted(NON_CONTIGUOUS))}))\b"
 )
 
 
@@ -17,7 +18,12 @@ def axes_of(record: CaseRecord) -> dict[str, str]:
     """A record's axes. One with only the public fields still has its dtype, operator and layout in its id."""
     if record.axes or record.topic:
         return record.axes
-    return {str(found.lastgroup): found[0] for found in _IN_AN_ID.finditer(record.case)}
+    return _spelled_out(record.case.partition("/")[2].partition("/")[0])
+
+
+@lru_cache(maxsize=2**14)
+def _spelled_out(variant: str) -> dict[str, str]:
+    return {str(found.lastgroup): found[0] for found in _IN_AN_ID.finditer(variant)}
 
 
 def is_ordinary(record: CaseRecord) -> bool:

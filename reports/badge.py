@@ -11,7 +11,9 @@ from reports.text import one_line
 def badge(report: Report) -> str:
     counts = sum((assessment.counts for assessment in report.assessments), Counter[str]())
     partial = not report.assessments or any(notice.partial for notice in report.notices)
-    message = in_words({name: counts[name] for name in ("unexpected", "known", "advisory", "pass")})
+    tried = ("unexpected", "known", "advisory", "pass")
+    shown = tried if any(counts[name] for name in tried) else ("unsupported", "skipped")
+    message = in_words({name: counts[name] for name in shown})
     if counts["unexpected"]:
         colour = "#c62828"
     elif partial or not counts["pass"]:

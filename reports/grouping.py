@@ -21,6 +21,8 @@ from reports.traits import Conditions, Rows
 _MAX_CANDIDATES = 50
 # A pattern covers another collective if it predicts failures there nearly as well as that one's own.
 _NEARLY = 0.6
+# But not if they are far rarer there than where the pattern was found.
+_FAR_RARER = 0.1
 
 
 class Symptom(NamedTuple):
@@ -150,8 +152,14 @@ def _same_fault(space: traits.Space, first: _Piece, other: _Piece) -> bool:
         return False
     if len(space.within(first.conditions, other.rows)) < len(other.rows):
         return False
-    theirs, own = (len(other.rows) + len(space.within(p.conditions, other.controls)) for p in (first, other))
-    return own >= _NEARLY * theirs
+    predicted = _rate(space, first.conditions, other)
+    own, usual = _rate(space, other.conditions, other), _rate(space, first.conditions, first)
+    return predicted >= _NEARLY * own and predicted >= _FAR_RARER * usual
+
+
+def _rate(space: traits.Space, conditions: Conditions, piece: _Piece) -> float:
+    """How many of the cases that meet `conditions` in a piece's collective have its symptom."""
+    return len(piece.rows) / (len(piece.rows) + len(space.within(conditions, piece.controls)))
 
 
 def _group(space: traits.Space, records: Sequence[CaseRecord], pieces: list[_Piece]) -> Group:

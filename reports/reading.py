@@ -110,10 +110,29 @@ def _lines(stream: io.BufferedIOBase) -> Iterator[tuple[int, bytes]]:
                     f"line {number} is over the limit of {MAX_RECORD_BYTES >> 20} MiB for a record"
                 )
             if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield number, line
+                if b'"run"' in line:
+                    yield from ((number, part) for part in _unglued(line))
+                else:
+                    yield number, line
     except EOFError:
         # A gzip stream that stops short takes its unfinished line with it; stand in for that line.
         yield number + 1, b"{"
+
+
+def _unglued(line: bytes) -> list[bytes]:
+    """Split off the run record that `cat` has joined to a last line without a newline."""
+    found = _RUN_START.search(line, 1)
+    if not found or _is_json(line) or not _is_json(line[found.start() :]):
+        return [line]
+    return [line[: found.start()].removesuffix(codecs.BOM_UTF8), line[found.start() :]]
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
@@ -132,8 +151,7 @@ def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
                 raise _Invalid(f"line {cut} is not valid JSON") from None
             cut = number
             runs[-1].warnings.append(f"{name} is cut off at line {number}; every record before it is kept.")
-            if (record := _glued_header(line)) is None:
-                continue
+            continue
         except _Invalid as error:
             raise _Invalid(f"line {number}: {error}" if runs else str(error)) from None
         if isinstance(record, RunRecord):
@@ -154,15 +172,6 @@ def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
     if not runs:
         raise _Invalid("the file is empty")
     return runs
-
-
-def _glued_header(line: bytes) -> Record | None:
-    """The run line that `cat` joins to the last line of a cut-off file."""
-    found = _RUN_START.search(line, 1)
-    try:
-        return _record(line[found.start() :], set()) if found else None
-    except _NotJson:
-        return None
 
 
 def _record(line: bytes, ignored: set[str]) -> Record | None:

@@ -19,9 +19,10 @@ Rows = NDArray[np.intp]
 #: For each restricted axis, which of its values are allowed.
 Conditions = dict[str, NDArray[np.bool_]]
 
-# In nats. Calling one group two faults takes much stronger evidence than describing it.
-_EVIDENCE_TO_DESCRIBE = 0.5
-_EVIDENCE_TO_SPLIT = 5.0
+# In nats. Weak evidence is enough for conditions under which most cases fail. It takes strong evidence to
+# blame them for occasional failures, or to call one group of failures two faults.
+_WEAK = 0.5
+_STRONG = 5.0
 _MAX_SPLITS = 8
 
 
@@ -55,6 +56,13 @@ def space_of(axes: pd.DataFrame) -> Space:
 
 def shared(space: Space, failing: Rows, passing: Rows) -> Conditions:
     """A few conditions that every failing case meets, and that rule out many passing ones."""
+    conditions = _conditions(space, failing, passing, _WEAK)
+    if len(space.within(conditions, passing)) <= len(failing):
+        return conditions
+    return _conditions(space, failing, passing, _STRONG)
+
+
+def _conditions(space: Space, failing: Rows, passing: Rows, evidence: float) -> Conditions:
     seen = {axis: space.count(axis, failing) > 0 for axis in space.codes}
     conditions: Conditions = {}
     left = passing
@@ -65,7 +73,7 @@ def shared(space: Space, failing: Rows, passing: Rows) -> Conditions:
             gain = _fit(len(failing), int(passes[allowed].sum())) - _fit(len(failing), len(left))
             scores[axis] = gain - _cost(int((allowed | (passes > 0)).sum()), int(allowed.sum()))
         best = max(scores, key=scores.__getitem__)
-        if scores[best] < _EVIDENCE_TO_DESCRIBE:
+        if scores[best] < evidence:
             break
         conditions[best] = seen[best]
         left = space.within({best: seen[best]}, left)
@@ -95,12 +103,14 @@ def describe(space: Space, failing: Rows, passing: Rows) -> tuple[str, int]:
     conditions = shared(space, failing, passing)
     alike = space.within(conditions, passing)
     phrases = []
-    for axis, allowed in conditions.items():
-        if axis == "layout" and is_about_contiguity(space, conditions):
-            sides = space.named("side", space.count("side", failing) > 0) if "side" in space.codes else []
-            buffers = f"{sides[0]}s" if sides in (["input"], ["output"]) else "buffers"
-            phrases.append(f"non-contiguous {buffers} ({', '.join(space.named(axis, allowed))})")
-        else:
+    said = set()
+    if is_about_contiguity(space, conditions):
+        sides = space.named("side", conditions["side"]) if "side" in conditions else []
+        buffers = f"{sides[0]}s" if sides in (["input"], ["output"]) else "buffers"
+        phrases.append(f"non-contiguous {buffers} ({', '.join(space.named('layout', conditions['layout']))})")
+        said = {"layout"} if buffers == "buffers" else {"layout", "side"}
+    for axis, allowed in sorted(conditions.items()):
+        if axis not in said:
             excluded = ~allowed & (space.count(axis, passing) > 0)
             phrases.append(_phrase(axis, space.named(axis, allowed), space.named(axis, excluded)))
     free = []
@@ -109,7 +119,7 @@ def describe(space: Space, failing: Rows, passing: Rows) -> tuple[str, int]:
         spared = set(space.named(axis, space.count(axis, alike) > 0)) - {""} - hit
         if axis not in conditions and len(hit) > 1 and not spared:
             free.append(axis.replace("_", " "))
-    parts = [f"only {'; '.join(phrases)}"] if phrases else []
+    parts = [f"only {' with '.join(phrases)}"] if phrases else []
     if free:
         parts.append(f"any {listing(free, 'or')}")
     return one_line(", ".join(parts), 400), len(alike)
@@ -133,7 +143,7 @@ def _densest(space: Space, failing: Rows, passing: Rows) -> Rows:
         if len(passing) <= len(failing):
             return failing
         score, cut = max((_cut(space, axis, failing, passing) for axis in space.codes), key=lambda x: x[0])
-        if score < _EVIDENCE_TO_SPLIT:
+        if score < _STRONG:
             return failing
         failing, passing = space.within(cut, failing), space.within(cut, passing)
 

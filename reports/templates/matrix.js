@@ -64,7 +64,7 @@ function showMatrix(view) {
   const body = rows.map(([code, cells]) => {
     const value = down.values[code];
     const rowLink = { view: "cases", [`by.${rowName}`]: value };
-    return h("tr", {},
+    return h("tr", { style: `--columns:${keys.length}` },
       h("th", { scope: "row" }, h("a", { href: linkTo(rowLink, view) }, value || "none")),
       keys.map((key) => {
         const backend = columnOf(key).title;

@@ -70,7 +70,7 @@ async function show() {
   }
   showControls(view, name);
   await VIEWS.get(name)?.(view);
-  main.dataset.showing = location.hash;
+  Object.assign(main.dataset, { view: name, showing: location.hash });
 }
 
 function addOptions(name, none, options) {
@@ -99,7 +99,9 @@ addEventListener("hashchange", async () => {
   if (!history.state) scrollTo(0, 0);
   history.replaceState("seen", "");
   await show();
-  if (!document.activeElement.offsetParent) main.focus({ preventScroll: true });
+  // The link that had the focus may be gone; the keyboard then carries on from what replaced it.
+  const shown = main.querySelector(`#${main.dataset.view}`) ?? main;
+  if (!document.activeElement.offsetParent) Object.assign(shown, { tabIndex: -1 }).focus({ preventScroll: true });
 });
 history.replaceState("seen", "");
 await show();

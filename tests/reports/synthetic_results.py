@@ -150,3 +150,33 @@ def with_faults(record, **fields):
 
 def faulty_suite(backend="gloo", world_sizes=(2, 3), **fields):
     return [with_faults(record, **fields) for record in passing_suite(backend, world_sizes)]
+
+
+HOSTILE = (
+    "=1+1 <img src=x onerror=document.title=1></script><!--\"'&amp; [bold] \x1b[2J\u202e\0"
+    "| ![a](b) *c* ~~d~~ {{ 7 * 7 }}\n```\n# heading\r<script>document.title=1</script>"
+)
+
+
+def hostile_results(directory):
+    """Two nights in which every piece of text tries to be markup. The second has two failures."""
+    text = HOSTILE
+    named = {"backend": text, "op": text, "device": text, "axes": {text: text, "dtype": text, "fault": text}}
+    before = [case(f"{text}/{number}", **named, checked=[text]) for number in range(2)]
+    evidence = {
+        **dict.fromkeys(("message", "reason", "note", "replay"), text),
+        "advisories": [text],
+        "ranks": [RankEvidence(0, *[text] * 6)],
+        "mismatches": [Mismatch(0, text, text, text)],
+        "timeline": [Event(0, 0, 1, text, text)],
+        "counterexample": {text: text},
+        "detection_seconds": 1.0,
+    }
+    after = [failed(record, text, known=bool(number), **evidence) for number, record in enumerate(before)]
+    run = {
+        **dict.fromkeys(("label", "version", "started", "end"), text),
+        **{name: {text: text, "host": text} for name in ("settings", "machine", "options")},
+        "filters": [text],
+        "clauses": [Clause(text, text, text, True)],
+    }
+    return write(directory / "old.jsonl", before, **run), write(directory / "new.jsonl", after, **run)

@@ -1,0 +1,246 @@
+"""The page in a real Chromium, opened from disk."""
+
+import shutil
+
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+from synthetic_results import HOSTILE, case, faulty_suite, hostile_results, passing_suite, write
+
+from reports.commands import diff
+from reports.publish import publish
+from reports.text import printable
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+VIEWS = ("matrix", "support", "findings", "cases", "faults", "history", "specification", "runs")
+HANG = "fault/gather-stop-between-leaf/cpu/w2"
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        expect.set_options(timeout=30_000)
+        yield driver.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser.new_page(offline=True)
+
+
+@pytest.fixture
+def page(tab):
+    """A blank tab. Whatever a test opens in it must raise nothing, log nothing and fetch nothing."""
+    trouble = []
+    listeners = {
+        "pageerror": lambda error: trouble.append(error),
+        "console": lambda message: trouble.append(message.text),
+        "request": lambda request: request.is_navigation_request() or trouble.append(request.url),
+    }
+    tab.set_viewport_size({"width": 1200, "height": 900})
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert trouble == []
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Two nights of a faulty `gloo`, and an interrupted run of `sound` at one of its two world sizes."""
+    directory = tmp_path_factory.mktemp("report")
+    faulty = [replace(record, known=record.verdict == "crash") for record in faulty_suite()]
+    sound = [*passing_suite("sound", (2,)), case("barrier/plain/cuda/w2", "skipped", backend="sound")]
+    sources = [
+        write(directory / "earlier", list(passing_suite(world_sizes=(2,))), started="2026-02-28T02:00:00Z"),
+        write(directory / "gloo", faulty),
+        write(directory / "sound", sound, end="interrupted"),
+    ]
+    return publish(sources, directory).as_uri()
+
+
+def visit(page, address):
+    page.goto(address)
+    settle(page)
+
+
+def settle(page):
+    page.wait_for_function("() => document.querySelector('main').dataset.showing === location.hash")
+
+
+def cell(page, label):
+    return page.locator(f".cell a[aria-label^='{label}:']:visible")
+
+
+def listed(page):
+    return page.locator("#cases [role=status]")
+
+
+def test_the_first_screen_has_the_warning_the_headlines_and_the_matrix(page, report):
+    visit(page, report)
+    expect(page.locator(".notice.partial")).to_contain_text("sound: The run was interrupted")
+    expect(page.locator(".card").first).to_contain_text("402 unexpected results")
+    expect(page.locator(".card").last).to_contain_text("1,371 not run")
+    expect(cell(page, "alltoall on gloo")).to_be_in_viewport()
+    assert cell(page, "alltoall on gloo").get_attribute("aria-label").endswith("18 known, 168 pass")
+
+
+def test_a_cell_leads_to_its_cases_and_a_failure_to_its_evidence(page, report):
+    visit(page, report)
+    cell(page, "scatter on gloo").click()
+    expect(listed(page)).to_have_text("186 cases")
+    page.locator("#cases tbody th a").first.click()
+    result = page.locator("#case article").first
+    expect(result).to_contain_text("collconf replay scatter/")
+    expect(result.locator(".mismatches")).to_contain_text("output[1]")
+    expect(result.get_by_text("a line of stderr")).to_be_visible()
+    expect(page.locator("#case article h3").last).to_contain_text("pass sound")
+    page.go_back()
+    expect(listed(page)).to_be_visible()
+
+
+def test_a_hang_shows_stacks_and_a_timeline_and_a_crash_its_signal(page, report):
+    visit(page, f"{report}#view=case&case={HANG}")
+    result = page.locator("#case article").first
+    expect(result.get_by_text("line 7 in wait")).to_be_visible()
+    expect(result.locator(".lane")).to_have_count(2)
+    expect(result.locator(".timeline")).to_contain_text("stop at 100 ms")
+    visit(page, f"{report}#view=case&case=alltoall/int8-large/cpu/w3")
+    expect(result.locator(".ranks")).to_contain_text("died (SIGSEGV)")
+
+
+def test_filters_narrow_the_cases_and_survive_a_reload(page, report):
+    visit(page, f"{report}#view=cases")
+    page.get_by_label("Backends disagree").check()
+    expect(listed(page)).to_have_text("319 cases")
+    page.get_by_label("Unexpected only").check()
+    expect(listed(page)).to_have_text("201 cases")
+    page.get_by_label("Search").fill("BUFFERS.bounds scatter/")
+    expect(listed(page)).to_have_text("18 cases")
+    page.reload()
+    expect(listed(page)).to_have_text("18 cases")
+    expect(page.get_by_label("Unexpected only")).to_be_checked()
+    page.locator("[name=verdict]").select_option("hang")
+    expect(listed(page)).to_have_text("No cases match.")
+
+
+def test_the_matrix_can_be_pivoted(page, report):
+    visit(page, report)
+    page.locator("[name=rows]").select_option("layout")
+    page.locator("[name=split]").select_option("world_size")
+    assert cell(page, "column on sound, 3").get_attribute("aria-label").endswith(": 135 not run")
+    cell(page, "column on gloo, 3").click()
+    expect(listed(page)).to_have_text("135 cases")
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("#cases tbody tr")).to_have_count(35)
+    page.get_by_label("Remove the filter world size: 3").click()
+    expect(listed(page)).to_have_text("270 cases")
+
+
+def test_the_support_chart_counts_only_ordinary_calls(page, report):
+    visit(page, f"{report}#view=support")
+    calls = ("allreduce sum bfloat16", "reduce min uint8", "reduce sum bool")
+    assert [cell(page, call).inner_text() for call in calls] == ["✓", "✗", "⊘"]
+    page.locator("#support").get_by_role("link", name="sound").click()
+    expect(cell(page, calls[1])).to_have_text("✓")
+
+
+def test_a_finding_leads_to_its_cases_and_its_clause(page, report):
+    visit(page, f"{report}#view=findings")
+    page.locator("#findings").get_by_role("link", name="46 cases").click()
+    expect(listed(page)).to_have_text("46 cases")
+    page.go_back()
+    page.locator("#findings").get_by_role("link", name="faults.timeout").click()
+    clause = page.locator("[data-clause='faults.timeout']")
+    expect(clause).to_be_focused()
+    clause.get_by_label("4 unexpected").click()
+    expect(listed(page)).to_have_text("4 cases")
+
+
+def test_timings_and_history_are_shown(page, report):
+    visit(page, f"{report}#view=faults")
+    expect(page.locator(".timings").first.locator(".median:visible")).to_have_count(4)
+    visit(page, f"{report}#view=history")
+    assert page.locator(".trend tbody tr").last.locator(".number").all_inner_texts()[-2:] == ["210", "0"]
+
+
+def test_the_keyboard_reaches_the_evidence(page, report):
+    visit(page, report)
+    cell(page, "gather on gloo").focus()
+    page.keyboard.press("Enter")
+    expect(listed(page)).to_be_visible()
+    page.keyboard.press("Tab")
+    expect(page.locator("#cases tbody th a").first).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#case h2")).to_have_text(HANG)
+
+
+def test_states_differ_without_colour_and_text_has_contrast_in_both_schemes(page, report):
+    visit(page, report)
+    assert len(set(page.locator(".key .mark").all_inner_texts())) == 7
+    colours = """chips => chips.map(chip => {
+        const { color, backgroundColor: own } = getComputedStyle(chip);
+        const behind = own.startsWith("rgba") ? getComputedStyle(document.body).backgroundColor : own;
+        return [color, behind].map(each => each.match(/\\d+/g).map(Number));
+    })"""
+    seen = []
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        seen.append(page.locator(".key .chip").evaluate_all(colours))
+        for pair in seen[-1]:
+            darker, lighter = sorted(map(luminance, pair))
+            assert (lighter + 0.05) / (darker + 0.05) >= 4.5
+    assert seen[0] != seen[1]
+
+
+def luminance(colour):
+    linear = (((channel / 255 + 0.055) / 1.055) ** 2.4 for channel in colour)
+    return sum(weight * value for weight, value in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+
+def test_no_view_overflows_a_narrow_screen(page, report):
+    page.set_viewport_size({"width": 360, "height": 700})
+    for view in (*VIEWS, f"case&case={HANG}"):
+        visit(page, f"{report}#view={view}")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
+
+
+def test_a_mangled_link_shows_something(page, report):
+    for fragment in (
+        "view=constructor",
+        "view=case",
+        "view=cases&by.x=1&page=-3&finding=99",
+        "rows=x&split=%",
+    ):
+        visit(page, f"{report}#{fragment}")
+        assert page.locator("main").inner_text().strip()
+
+
+def test_a_report_without_results_opens(page, tmp_path):
+    address = publish([write(tmp_path / "results.jsonl", [])], tmp_path).as_uri()
+    for view in ("support", "cases", "matrix"):
+        visit(page, f"{address}#view={view}")
+        expect(page.locator("main")).to_contain_text("match.")
+
+
+def test_backend_text_stays_text(page, tmp_path):
+    old, new = hostile_results(tmp_path)
+    address = publish([old, new], tmp_path).as_uri()
+    for view in VIEWS:
+        visit(page, f"{address}#view={view}")
+    visit(page, address)
+    page.locator("#matrix .cell a").click()
+    page.locator("#cases tbody th a").first.click()
+    assert page.locator("#case article > pre").text_content() == printable(HOSTILE)
+    assert (page.title(), page.locator("img").count()) == ("Collective conformance", 0)
+    assert page.locator("script:not([type])").count() == 0
+
+    CliRunner().invoke(diff, [str(old), str(new), "--html", str(tmp_path / "diff.html")])
+    page.goto((tmp_path / "diff.html").as_uri())
+    expect(page.locator("main")).to_contain_text("<img src=x")
+    assert page.locator("img, script").count() == 0

@@ -1,0 +1,95 @@
+import random
+
+import pytest
+from msgspec.structs import replace
+from synthetic_results import STRIDED, case, failed, faulty_suite, passing_suite
+
+from reports.findings import findings
+
+PASSING = list(passing_suite())
+
+
+def where(test, **how):
+    return [failed(record, **how) if test(record) else record for record in PASSING]
+
+
+def test_hundreds_of_failures_become_the_faults_behind_them():
+    records = faulty_suite()
+    found = findings(records)
+    assert [(each.title, each.traits.partition(", any")[0]) for each in found] == [
+        (
+            "silent wrong answer in allreduce, broadcast and scatter",
+            "only non-contiguous buffers (channelslast, column, stepped, transposed)",
+        ),
+        ("silent wrong answer in allreduce, reduce and reduce_scatter", "only dtype uint8 with operator min"),
+        ("silent wrong answer in allreduce", "only api autograd with operator max"),
+        ("silent wrong answer in broadcast", "only api autograd_functional"),
+        ("crash in alltoall", "only size large"),
+        ("hang in gather", "only fault stop"),
+        ("advisory in allreduce, reduce and reduce_scatter", "only dtype float16 with operator max"),
+    ]
+    assert found[0].traits.endswith("any dtype, operator or world size")
+    grouped = sorted(record.case for each in found[:-1] for record in each.cases)
+    assert grouped == sorted(record.case for record in records if record.unexpected)
+
+
+def test_the_side_is_named_when_only_one_is_affected():
+    records = [
+        (failed if side == "input" and r.axes["layout"] in STRIDED else replace)(
+            replace(r, case=f"{r.case}/{side}", axes=r.axes | {"side": side})
+        )
+        for r in PASSING
+        if r.op == "allgather" and r.topic == "values"
+        for side in ("input", "output")
+    ]
+    (finding,) = findings(records)
+    assert finding.traits.startswith(
+        "only non-contiguous inputs (channelslast, column, stepped, transposed), any"
+    )
+
+
+def test_a_fault_from_some_world_size_up_says_so():
+    suite = [record for record in passing_suite(world_sizes=(2, 3, 4, 8)) if record.op == "broadcast"]
+    (finding,) = findings([failed(record) if record.world_size >= 4 else record for record in suite])
+    assert finding.traits.startswith("only world size 4 and up")
+    assert finding.smallest.world_size == 4
+    assert finding.smallest.axes["size"] == "one"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_failures_are_one_finding_with_no_invented_cause(seed):
+    chance = random.Random(seed).random
+    (finding,) = findings(where(lambda record: record.topic == "values" and chance() < 0.05))
+    assert "only" not in finding.traits
+    assert finding.spared > 10 * len(finding.cases)
+
+
+def test_one_failure_is_not_blamed_on_its_dtype():
+    (finding,) = findings(where(lambda record: record.case == "allreduce/sum-float32/cpu/w2"))
+    assert finding.traits == ""
+
+
+def test_unexpected_failures_stay_apart_from_known_ones_and_come_first():
+    records = where(lambda record: record.axes.get("layout") == "column", known=True, reason="strides")
+    records[0] = failed(records[0], None, "error")
+    assert [(each.state, each.symptom.reason) for each in findings(records)] == [
+        ("unexpected", ""),
+        ("known", "strides"),
+    ]
+
+
+def test_two_signals_are_two_faults():
+    first, second = (failed(record, None, "crash") for record in PASSING[:2])
+    second.ranks[0].exit = "SIGABRT"
+    assert len(findings([first, second])) == 2
+
+
+def test_a_required_advisory_is_unexpected():
+    (finding,) = findings([case(advisories=["values.nan"], required=True)])
+    assert (finding.state, finding.clauses) == ("unexpected", ["values.nan"])
+
+
+def test_records_with_only_the_public_fields_are_grouped_by_their_ids():
+    records = where(lambda record: record.axes.get("dtype") == "bfloat16")
+    (finding,) = findings([replace(record, axes={}, topic="", checked=[]) for record in records])
+    assert finding.traits.startswith("only dtype bfloat16")

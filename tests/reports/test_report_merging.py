@@ -1,0 +1,121 @@
+from itertools import count
+
+import pytest
+from msgspec.structs import replace
+from synthetic_results import case, failed, faulty_suite, write
+
+from reports.history import trends
+from reports.markdown import report_markdown
+from reports.model import assess
+from reports.reading import read_all
+
+A, B, C = (case(f"allreduce/{name}/cpu/w2") for name in "abc")
+
+
+@pytest.fixture
+def run(tmp_path):
+    numbers = count(1)
+
+    def stored(records, day=None, **fields):
+        number = next(numbers)
+        started = f"2026-03-{day or number:02}T02:00:00Z"
+        return write(tmp_path / f"{number}.jsonl", records, started=started, **fields)
+
+    return stored
+
+
+def report_of(*paths):
+    return assess(read_all(paths))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "titles"),
+    [
+        ({"version": "2.13.0"}, {"version": "2.9.1"}, ["gloo 2.9.1", "gloo 2.13.0"]),
+        ({"label": "before"}, {"label": "after"}, ["gloo (before)", "gloo (after)"]),
+        (
+            {"settings": {"ALGO": "ring"}},
+            {"settings": {"ALGO": "tree"}},
+            ["gloo ALGO=ring", "gloo ALGO=tree"],
+        ),
+        (
+            {"machine": {"accelerators": ["A100", "A100"]}},
+            {"machine": {"accelerators": ["H100"]}},
+            ["gloo on A100", "gloo on H100"],
+        ),
+        (
+            {"backends": [], "versions": {"torch": "2.13.0"}},
+            {"backends": [], "versions": {"torch": "2.14.1"}},
+            ["gloo 2.13.0", "gloo 2.14.1"],
+        ),
+        ({"machine": {"host": "runner-1"}}, {"machine": {"host": "runner-2"}}, ["gloo"]),
+    ],
+)
+def test_each_build_is_a_column(run, first, second, titles):
+    assert [column.title for column in report_of(run([A], **first), run([A], **second)).columns] == titles
+
+
+def test_shards_merge_into_the_same_report_as_one_run(run):
+    records = faulty_suite(world_sizes=(2,))
+    shards = [run(records[i::3], shard=[i + 1, 3], machine={"host": f"runner-{i}"}) for i in (2, 0, 1)]
+    merged = report_of(*shards)
+    assert report_markdown(merged) == report_markdown(report_of(run(records)))
+    assert (merged.notices, trends(merged.columns)) == ([], {})
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"end": None, "planned": 9}, "interrupted or is still going: it has 1 of 9 planned"),
+        ({"end": "interrupted"}, "was interrupted"),
+        ({"end": "stopped"}, "stopped early"),
+        ({"end": "aborted"}, "aborted"),
+        ({"planned": 9}, "incomplete"),
+        ({"filters": ["-k", "allreduce"]}, "filtered, so it covers only part of its profile: -k allreduce"),
+        ({"shard": [2, 4]}, "only shard 2 of 4"),
+    ],
+)
+def test_a_partial_run_says_so(run, fields, words):
+    (notice,) = report_of(run([A], **fields)).notices
+    assert notice.partial
+    assert words in notice.text
+
+
+def test_a_case_that_only_another_column_has_is_not_run(run):
+    report = report_of(run([A, B]), run([replace(A, backend="other")], end="interrupted"))
+    assert [each.counts["absent"] for each in report.assessments] == [0, 1]
+    assert report.notices[0].text.startswith("other: ")
+
+
+def test_the_latest_night_is_shown_whatever_the_order_given(run):
+    report = report_of(run([A], day=9), run([failed(A), B], day=8))
+    assert report.assessments[0].counts["unexpected"] == 0
+    assert "lacks 1 case, shown from the run of 2026-03-08" in report.notices[0].text
+
+
+def test_nights_give_a_trend_and_the_flaky_cases(run):
+    report = report_of(run([A, B, failed(C)]), run([failed(A), B, failed(C)]), run([A, failed(B), failed(C)]))
+    points = trends(report.columns)["gloo"]
+    assert [(p.failures, p.broke, p.fixed) for p in points] == [(1, None, None), (2, 1, 0), (2, 1, 1)]
+    assert [(each.case, each.flaky) for each in report.assessments[0].unsteady] == [
+        (A.case, True),
+        (B.case, False),
+    ]
+
+
+def test_a_trend_follows_a_backend_across_versions_and_a_fix_is_not_flaky(run):
+    report = report_of(run([failed(A)], version="3.0.dev1"), run([A], version="3.0.dev2"))
+    assert [point.fixed for point in trends(report.columns)["gloo"]] == [None, 1]
+    assert not any(each.unsteady for each in report.assessments)
+
+
+def test_one_failing_repeat_fails_the_case(run):
+    (each,) = report_of(run([A, failed(replace(A, seed=1)), replace(A, seed=2)])).assessments
+    assert (each.counts["unexpected"], each.counts["pass"]) == (1, 0)
+    assert each.findings[0].smallest.seed == 1
+    assert [(found.failures, found.tries, found.flaky) for found in each.unsteady] == [(1, 3, True)]
+
+
+def test_a_run_given_twice_is_one_night(run):
+    path = run([A])
+    assert trends(report_of(path, path).columns) == {}
