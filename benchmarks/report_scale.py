@@ -94,9 +94,10 @@ def main(sizes: tuple[int, ...], shapes: tuple[str, ...]) -> None:
             source, page = Path(scratch, "results.jsonl"), Path(scratch, "index.html")
             write(source, results, shape)
             wall, cpu, memory = render(source, Path(scratch))
+            source_mb, page_mb = (path.stat().st_size / 1e6 for path in (source, page))
             click.echo(
-                f"| {results:,} | {shape} | {source.stat().st_size / 1e6:.0f} MB | {wall:.1f} s | {cpu:.1f} s "
-                f"| {memory:.0f} MB | {page.stat().st_size / 1e6:.1f} MB | {browse(page)} |"
+                f"| {results:,} | {shape} | {source_mb:.0f} MB | {wall:.1f} s | {cpu:.1f} s "
+                f"| {memory:.0f} MB | {page_mb:.1f} MB | {browse(page)} |"
             )
 
 

@@ -205,11 +205,11 @@ def _comparison(old: Column | None, new: Column | None, failing: set[Kind], allo
         if (own := [change for change in changes if change.symptom.kind[0] == kind.heading])
     ]
     common = len(before.keys() & after.keys())
-    tally = (
-        f"{plural(common, 'case')} on both sides, {len(steady):,} of them unchanged; "
-        f"{len(before) - common:,} only in the old results and {len(after) - common:,} only in the new."
-    )
-    return Comparison(f"{_side(old)} → {_side(new)}", new, tally, sections)
+    tally = f"{plural(common, 'case')} on both sides, {len(steady):,} of them unchanged"
+    for side, cases in (("old", before), ("new", after)):
+        if len(cases) > common:
+            tally += f"; {len(cases) - common:,} only in the {side} results"
+    return Comparison(f"{_side(old)} → {_side(new)}", new, f"{tally}.", sections)
 
 
 def _side(column: Column | None) -> str:

@@ -90,6 +90,9 @@ def diff(
             changes = compare(read_all([old]), new_runs, allow_known=allow_known, strict=strict)
         renderings = ((markdown, diff_markdown), (html, diff_page))
         write_all({path: render(changes) for path, render in renderings if path}, keep=[old, new])
-    click.echo(diff_summary(changes, width=shutil.get_terminal_size().columns, colour=sys.stdout.isatty()))
+    text = diff_summary(changes, width=shutil.get_terminal_size().columns, colour=sys.stdout.isatty())
+    # An encoding error would exit with 1, which reads as a regression.
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
     if changes.regressions:
         raise SystemExit(1)

@@ -44,18 +44,28 @@ class Unsteady:
 
 def trends(columns: Sequence[Column]) -> dict[str, list[Point]]:
     """The nights of each backend that has several, across versions: a nightly build has a new one daily."""
-    series: dict[Build, list[tuple[Night, str]]] = defaultdict(list)
+    series: dict[Build, list[Column]] = defaultdict(list)
     for column in columns:
-        versionless = replace(column.build, library="", version="", torch="")
-        series[versionless] += [(night, column.library) for night in column.nights]
-    named = zip(titles(list(series)), series.values(), strict=True)
-    return {title: _points(nights) for title, nights in named if len(nights) > 1}
+        series[replace(column.build, library="", version="", torch="")].append(column)
+    found = {}
+    for title, versions in zip(titles(list(series)), series.values(), strict=True):
+        nights = _chronological(versions)
+        if sum(before is not after for (_, before), (_, after) in pairwise(nights)) < len(versions):
+            found[title] = nights
+        else:
+            # Versions that take turns are tested side by side, and one is not the other's past.
+            found |= {column.title: _chronological([column]) for column in versions}
+    return {title: _points(nights) for title, nights in found.items() if len(nights) > 1}
 
 
-def _points(nights: list[tuple[Night, str]]) -> list[Point]:
-    place = {id(run): index for index, run in enumerate(in_order([night.runs[0] for night, _ in nights]))}
+def _chronological(columns: list[Column]) -> list[tuple[Night, Column]]:
+    nights = {id(night.runs[0]): (night, column) for column in columns for night in column.nights}
+    return [nights[id(run)] for run in in_order([night.runs[0] for night, _ in nights.values()])]
+
+
+def _points(nights: list[tuple[Night, Column]]) -> list[Point]:
     points: list[Point] = []
-    for night, version in sorted(nights, key=lambda each: place[id(each[0].runs[0])]):
+    for night, column in nights:
         broke = fixed = None
         if points:
             before = points[-1].night.cases
@@ -63,7 +73,7 @@ def _points(nights: list[tuple[Night, str]]) -> list[Point]:
             broke = sum(_passed(old) and is_failure(new) for old, new in pairs)
             fixed = sum(is_failure(old) and _passed(new) for old, new in pairs)
         counts = Counter(map(state_of, night.cases.values()))
-        points.append(Point(night, version, counts, not is_whole(night), broke, fixed))
+        points.append(Point(night, column.library, counts, not is_whole(night), broke, fixed))
     return points
 
 

@@ -61,8 +61,8 @@ def write_all(files: Mapping[Path, str], keep: Sequence[Path]) -> None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():
-        # A pipe or a terminal, such as /dev/stdout, must be written to and not replaced.
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        # A link or a pipe, such as /dev/stdout, must be written to and not replaced.
         path.write_bytes(content)
         return
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")

@@ -19,6 +19,7 @@ from reports.text import one_line
 
 MAX_RECORD_BYTES = 16 * 2**20
 
+_MAX_WARNINGS = 20
 _DECODER = msgspec.json.Decoder(Record)
 _RUN_START = re.compile(rb'\{\s*"type"\s*:\s*"run"')
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -146,7 +147,7 @@ def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
             record = _record(line, ignored)
         except _NotJson:
             if not runs:
-                raise _Invalid(f"not a results file: line {number} is not a whole JSON record") from None
+                raise _Invalid(f"not a results file: line {number} is not one whole JSON object") from None
             if cut:
                 raise _Invalid(f"line {cut} is not valid JSON") from None
             cut = number
@@ -165,10 +166,10 @@ def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
             runs[-1].cases.append(record)
         elif record is not None:
             runs[-1].end = record
-        for key in ignored:
-            warning = f"{name}: the field `{key}` has another type than in schema {SCHEMA} and is ignored."
-            if warning not in runs[-1].warnings:
-                runs[-1].warnings.append(warning)
+        for what in ignored:
+            warning, warnings = f"{name}: ignored {what}.", runs[-1].warnings
+            if len(warnings) < _MAX_WARNINGS and warning not in warnings:
+                warnings.append(warning)
     if not runs:
         raise _Invalid("the file is empty")
     return runs
@@ -190,7 +191,7 @@ def _record(line: bytes, ignored: set[str]) -> Record | None:
 
 def _check_schema(schema: object) -> None:
     if type(schema) is not int or schema < 1:
-        raise _Invalid("not a results file: its run record has no schema number")
+        raise _Invalid("not a results file: its run record has no whole number as `schema`")
     if schema > SCHEMA:
         raise _Invalid(
             f"written in schema {schema}, which is newer than schema {SCHEMA} that this release reads; "
@@ -228,6 +229,7 @@ def _foreign_record(line: bytes, ignored: set[str]) -> Record | None:
         return _convert(fields, EndRecord, ignored)
     if not isinstance(kind, str):
         raise _Invalid('not a results record: expected a JSON object with a "type"')
+    ignored.add(f"records of the unknown type `{one_line(kind, 40)}`")
     return None
 
 
@@ -253,4 +255,4 @@ def _convert(fields: dict[str, Any], kind: type[_R], ignored: set[str]) -> _R:
             if not culprit or culprit[1] not in optional or culprit[1] not in fields:
                 raise _Invalid(f"not a valid {fields['type']} record: {error}") from None
             if fields.pop(culprit[1]) is not None:
-                ignored.add(culprit[1])
+                ignored.add(f"the field `{culprit[1]}`, which has another type in schema {SCHEMA}")

@@ -5,6 +5,7 @@ const UNSAFE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u206
 // Control characters are invisible, and a bidi override would reorder the text around it.
 function printable(text) {
   return String(text).replace(UNSAFE, (character) => {
+    if (character === "\r") return "\\r";
     const code = character.charCodeAt(0);
     return code < 256 ? `\\x${code.toString(16).padStart(2, "0")}` : `\\u${code.toString(16).padStart(4, "0")}`;
   });

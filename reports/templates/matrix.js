@@ -24,8 +24,8 @@ function cell(counts, where, href, content) {
   const present = [...counts.keys()].filter((state) => counts[state]);
   const label = printable(`${where}: ${present.map((state) => `${counts[state]} ${states[state].word}`).join(", ")}`);
   const link = h("a", { href, title: label, "aria-label": label }, content(counts, present));
-  // Mostly refused is not the same as supported, so it does not get the colour of a pass.
-  const look = present[0] === PASS && counts[PASS + 1] > counts[PASS] ? PASS + 1 : present[0];
+  // Mostly refused, or mostly not run, does not get the colour of a pass.
+  const look = present[0] === PASS ? counts.indexOf(Math.max(...counts)) : present[0];
   return h("td", { class: `cell ${states[look].name}` }, link);
 }
 

@@ -115,6 +115,12 @@ def test_a_first_night_excuses_neither_a_damaged_old_nor_a_missing_new(tmp_path)
     assert invoke(tmp_path / "absent", tmp_path / "absent", "--missing-ok").exit_code == 4
 
 
+def test_output_goes_through_a_link(compare, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "summary.md")
+    compare([PASS], [PASS], "--markdown", tmp_path / "link")
+    assert "No regressions" in (tmp_path / "summary.md").read_text()
+
+
 def test_an_input_is_never_overwritten(compare, tmp_path):
     assert compare([PASS], [PASS], "--html", tmp_path / "old").exit_code == 4
     assert (tmp_path / "old").read_bytes() == encode([PASS])

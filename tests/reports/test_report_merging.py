@@ -109,6 +109,15 @@ def test_a_trend_follows_a_backend_across_versions_and_a_fix_is_not_flaky(run):
     assert not any(each.unsteady for each in report.assessments)
 
 
+def test_versions_that_are_tested_side_by_side_have_a_trend_each(run):
+    paths = [run([record], version=version) for record, version in [(failed(A), "1"), (A, "2")] * 2]
+    found = trends(report_of(*paths).columns)
+    assert {title: [point.broke for point in points] for title, points in found.items()} == {
+        "gloo 1": [None, 0],
+        "gloo 2": [None, 0],
+    }
+
+
 def test_one_failing_repeat_fails_the_case(run):
     (each,) = report_of(run([A, failed(replace(A, seed=1)), replace(A, seed=2)])).assessments
     assert (each.counts["unexpected"], each.counts["pass"]) == (1, 0)

@@ -105,7 +105,8 @@ def test_the_terminal_shows_the_matrix_then_the_findings(tmp_path):
     assert re.search(r"2 ranks +3 ranks\nallgather +✓93 +✓93\n", text)
     assert "2,742 cases: ✗ 416 unexpected, ◆ 4 known, ! 56 advisory, ✓ 2,104 pass, ⊘ 162 unsupported" in text
     assert re.search(
-        r"  (alltoall/\S+/w2) on gloo: crash\n    rank 0 died\n    replay: collconf replay \1 --backend gloo --seed 0",
+        r"  (alltoall/\S+/w2) on gloo: crash\n    rank 0 died\n"
+        r"    replay: collconf replay \1 --backend gloo --seed 0",
         text,
     )
     assert text.index("silent wrong answer") < text.index("crash in") < text.index("4 cases: no timeout")

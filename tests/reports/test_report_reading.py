@@ -63,7 +63,6 @@ def test_a_schema_1_file_keeps_its_meaning(tmp_path):
         pytest.param(gzip.compress(codecs.BOM_UTF8 + STORED), id="gzip"),
         pytest.param(gzip.compress(LINES[0]) + gzip.compress(b"".join(LINES[1:])), id="gzip members"),
         pytest.param(jsonl({"later": [float("nan")], **fields} for fields in FIELDS), id="unknown fields"),
-        pytest.param(jsonl([FIELDS[0], {"type": "later"}, *FIELDS[1:]]), id="unknown record"),
     ],
 )
 def test_the_way_a_file_was_stored_changes_nothing(stored, content):
@@ -76,6 +75,12 @@ def test_the_way_a_file_was_stored_changes_nothing(stored, content):
 def test_concatenated_runs_are_separate(stored, first, bom):
     runs = read(stored(first + bom + STORED))
     assert [(len(run.cases), run.end.status, run.warnings) for run in runs] == [(7, "finished", [])] * 2
+
+
+def test_records_of_an_unknown_type_are_passed_over_with_one_warning(stored):
+    (run,) = read(stored(jsonl([FIELDS[0], {"type": "later"}, {"type": "later"}, *FIELDS[1:]])))
+    assert len(run.cases) == 7
+    assert run.warnings == [f"{run.path}: ignored records of the unknown type `later`."]
 
 
 def test_a_file_cut_at_any_byte_keeps_every_whole_record(stored):
@@ -114,7 +119,7 @@ def test_cut_gzip_keeps_the_records_before_the_cut(stored):
         (b"\x1f\x8b not really gzip", "damaged gzip"),
         (STORED.decode().encode("utf-16"), "UTF-16"),
         (b"".join(LINES[1:]), "does not start with"),
-        (b'{"type": "run"}', "no schema"),
+        (b'{"type": "run"}', "no whole number as `schema`"),
         (b'{"type": "run", "schema": 2}', "schema 2.*upgrade"),
         (b'{"type": "run", "schema": 2, "backends": 7}', "schema 2.*upgrade"),
         (b"".join([LINES[0], b"{oops\n", *LINES[1:]]), "line 2 is not valid JSON"),
