@@ -26,6 +26,11 @@ def _spelled_out(variant: str) -> dict[str, str]:
     return {str(found.lastgroup): found[0] for found in _IN_AN_ID.finditer(variant)}
 
 
+def call_of(record: CaseRecord) -> str:
+    """The collective that the axes describe: in a program or a search, that of the call that failed."""
+    return record.axes.get("op") or record.op
+
+
 def is_ordinary(record: CaseRecord) -> bool:
     """Whether a case is an everyday call: the evidence for "can I use this dtype with this collective?"."""
     axes = axes_of(record)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reports import traits
+from reports.axes import call_of
 from reports.frames import axes_frame
 from reports.records import CaseRecord
 from reports.text import listing, natural, one_line, plural
@@ -51,7 +52,7 @@ class Group:
 
     @property
     def ops(self) -> str:
-        return one_line(listing(sorted({case.op for case in self.cases}, key=natural), limit=6))
+        return one_line(listing(sorted(set(map(call_of, self.cases)), key=natural), limit=6))
 
     @property
     def extent(self) -> str:
@@ -91,7 +92,7 @@ def group(
     for symptom, rows in affected.items():
         by_op: dict[str, list[int]] = defaultdict(list)
         for row in rows:
-            by_op[records[row].op].append(row)
+            by_op[call_of(records[row])].append(row)
         for op, own in by_op.items():
             others = _comparable(controls[op], symptom.clause)
             parts = [np.array(own)] if symptom.reason else traits.separate(space, np.array(own), others)
@@ -115,7 +116,7 @@ def _smallness(record: CaseRecord) -> tuple[object, ...]:
 def _controls(records: Sequence[CaseRecord], unaffected: Sequence[int]) -> dict[str, _Controls]:
     alike: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[int]] = defaultdict(list)
     for row in unaffected:
-        alike[records[row].op, tuple(records[row].checked), tuple(records[row].advisories)].append(row)
+        alike[call_of(records[row]), tuple(records[row].checked), tuple(records[row].advisories)].append(row)
     controls: dict[str, _Controls] = defaultdict(lambda: defaultdict(list))
     for (op, checked, advisories), rows in alike.items():
         controls[op][frozenset(map(family, checked)), frozenset(advisories)] += rows

@@ -210,6 +210,14 @@ def test_no_view_overflows_a_narrow_screen(page, report):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
 
 
+def test_the_page_is_readable_without_scripts(browser, report):
+    with browser.new_page(java_script_enabled=False) as page:
+        page.goto(report)
+        text = page.locator("main").inner_text()
+    for words in ("◆18 ✓168", "Silent wrong answer in broadcast", "Backward is the adjoint"):
+        assert words in text
+
+
 def test_a_mangled_link_shows_something(page, report):
     for fragment in (
         "view=constructor",
