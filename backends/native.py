@@ -62,7 +62,9 @@ class C10d(Adapter):
 
     def describe(self) -> Library:
         if not dist.is_backend_available(self.backend):
-            usable = ", ".join(name for name in dist.Backend.backend_list[1:] if dist.is_backend_available(name))
+            usable = ", ".join(
+                name for name in dist.Backend.backend_list[1:] if dist.is_backend_available(name)
+            )
             raise ImportError(
                 f"torch {torch.__version__} has no backend {self.backend!r}; it has {usable}. "
                 "If a module registers it, name that module with --preload."
@@ -94,7 +96,10 @@ class C10d(Adapter):
     def new_group(self, request: GroupRequest) -> Group:
         return NativeGroup(
             dist.new_group(
-                list(request.ranks), timeout=request.timeout, use_local_synchronization=request.members_only
+                list(request.ranks),
+                timeout=request.timeout,
+                backend=self.backend,
+                use_local_synchronization=request.members_only,
             )
         )
 
@@ -103,7 +108,9 @@ class C10d(Adapter):
         dist.destroy_process_group(group.group)
 
     def is_disconnection(self, error: BaseException) -> bool:
-        return isinstance(error, dist.DistNetworkError | dist.DistStoreError) or super().is_disconnection(error)
+        return isinstance(error, dist.DistNetworkError | dist.DistStoreError) or super().is_disconnection(
+            error
+        )
 
 
 def keep_on_loopback(rendezvous: Rendezvous) -> None:
@@ -115,7 +122,7 @@ def keep_on_loopback(rendezvous: Rendezvous) -> None:
 class Gloo(C10d):
     parameter = ""
     backend = "gloo"
-    known_failures = KNOWN / "gloo.toml"
+    known_failures: Path | tuple[Path, ...] = KNOWN / "gloo.toml"
     settings = ("GLOO_*", "TORCH_GLOO_*", "TORCH_DISTRIBUTED_DEBUG")
     capabilities = Capabilities(
         supports=(

@@ -262,7 +262,9 @@ class NativeGroup(Group):
         return differentiable.all_to_all(r.outputs, r.inputs, self.group)
 
     def alltoall_single_autograd(self, r: Request) -> Any:
-        return differentiable.all_to_all_single(r.output, r.input, r.output_splits, r.input_splits, self.group)
+        return differentiable.all_to_all_single(
+            r.output, r.input, r.output_splits, r.input_splits, self.group
+        )
 
     def broadcast_autograd(self, r: Request) -> Any:
         return differentiable.broadcast(r.input, r.global_root, self.group)

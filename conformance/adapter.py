@@ -44,6 +44,8 @@ class Rendezvous:
     uuid: int = 0
     #: For `Adapter.reconfigure` with handles: a list gives rank by position, a set lets the library choose.
     handles: list[str] | set[str] = field(default_factory=list)
+    #: `Adapter.reconfigure` will be called on this world.
+    reconfigurable: bool = False
 
     def store(self) -> Store:
         """An empty store shared by this world's ranks. Needs the default `open_rendezvous`."""
@@ -210,7 +212,7 @@ class Adapter:
     library: str = ""
     #: Shown when the library cannot be imported.
     install: str = ""
-    #: A TOML file of known failures, or several.
+    #: A TOML file of known failures. Of several, all but the first are inherited, and never go stale.
     known_failures: Path | tuple[Path, ...] = ()
     #: Globs for the environment variables that tune the library; their values go into the results.
     settings: tuple[str, ...] = ()
@@ -260,6 +262,9 @@ class Adapter:
         """Shut the world and its sub-groups down, also after a fault or a `connect` that raised."""
         raise NotImplementedError
 
+    def begin_case(self) -> None:
+        """Called on every rank before a case: a chance to reset state that earlier cases left in the library."""
+
     def abort(self) -> None:
         """The library's own way for one rank to give up on a world."""
         raise NotImplementedError
@@ -273,7 +278,10 @@ class Adapter:
         raise NotImplementedError
 
     def prepare(self, rendezvous: Rendezvous) -> Group:
-        """Instead of `connect`, make a reconfigurable world that has no members yet. Must not wait."""
+        """Instead of `connect`, make a reconfigurable world that has no members yet. Must not wait.
+
+        Its address is that of the first world, which the processes that it will join were made with.
+        """
         raise NotImplementedError
 
     def handle(self) -> str:

@@ -47,8 +47,13 @@ class Support(_Rule, frozen=True):
     shape: tuple[str, ...] = ("ordinary",)
     #: `blocking` or `async`.
     mode: tuple[str, ...] = ("blocking",)
-    #: `world`, `sub`, or `members_only` for a sub-group that only its members create.
+    #: `world`; `sub`; `duplicate`, a sub-group with the same ranks as the world or another sub-group; or
+    #: `members_only`, a sub-group that only its members create.
     scope: tuple[str, ...] = ("world",)
+    #: The layout of the gradient that backward starts from.
+    upstream: tuple[str, ...] = ("contiguous",)
+    #: The kinds of values, or of objects.
+    values: tuple[str, ...] = ANY
 
 
 class Refusal(_Rule, frozen=True):
@@ -63,6 +68,8 @@ class Refusal(_Rule, frozen=True):
     shape: tuple[str, ...] = ANY
     mode: tuple[str, ...] = ANY
     scope: tuple[str, ...] = ANY
+    upstream: tuple[str, ...] = ANY
+    values: tuple[str, ...] = ANY
 
     def matches(self, signature: Mapping[str, str]) -> bool:
         """A refusal of some operators says nothing about a call that has none."""

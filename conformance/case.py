@@ -60,7 +60,7 @@ class Pause(_Step, frozen=True):
 
 
 class MakeGroup(_Step, frozen=True):
-    """Create a sub-group, and check the rank and size that it reports."""
+    """Create a sub-group of these ranks of the world."""
 
     group: int
     ranks: tuple[int, ...]
@@ -141,7 +141,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
 
     def ranks(self, group: int) -> tuple[int, ...]:
         """The ranks of a group of the first world."""
-        for step in self.steps:
+        for step in self.steps if group != WORLD else ():
             if isinstance(step, MakeGroup) and step.group == group:
                 return step.ranks
         return tuple(range(self.world_size))

@@ -66,7 +66,7 @@ _ADVISORY = (
     ("async.polling", "Polling a handle, without waiting, completes its operation.", _MPI),
     ("async.future", "A handle has a future, which completes and runs its callbacks.", _DOCS),
     ("p2p.self", "A rank can send to itself.", _MPI),
-    ("liveness.first_try", "A case that passes does so without first hanging.", _USE),
+    ("liveness.first_try", "A case that passes does so without first hanging or timing out.", _USE),
     ("misuse.size", "Ranks that disagree on size get an error, not wrong data, a hang or a crash.", _USE),
     ("misuse.dtype", "Ranks that disagree on dtype get an error, not wrong data, a hang or a crash.", _USE),
     ("misuse.operator", "Ranks that disagree on the operator get an error, not wrong data.", _USE),

@@ -60,7 +60,9 @@ COLLECTIVE = Collective(
         "ragged": Form(_listed(_uneven), "alltoall_ragged", needs_rows=True, rare=True),
         "single": Form(_single(_even), "alltoall_single", RETURNING_APIS, needs_rows=True),
         "uneven": Form(_single(_uneven), "alltoall_single", RETURNING_APIS, needs_rows=True),
-        "zerosplit": Form(_single(_with_zeros), "alltoall_single", RETURNING_APIS, needs_rows=True, rare=True),
+        "zerosplit": Form(
+            _single(_with_zeros), "alltoall_single", RETURNING_APIS, needs_rows=True, rare=True
+        ),
     },
     per_rank=True,
 )

@@ -1,0 +1,1 @@
+"""Step 3: faults, applied from outside the library."""

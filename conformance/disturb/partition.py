@@ -1,0 +1,61 @@
+"""A silent network partition: a filter that drops everything, on the ranks' own connections.
+
+This runs in the forkserver, which as the ranks' ancestor may borrow their sockets. Nothing else on the machine
+is touched. Recent kernels want CAP_NET_ADMIN for it, which an ordinary user has under `unshare -Urn`.
+"""
+
+import contextlib
+import ctypes
+import os
+import socket
+import struct
+from collections.abc import Iterator
+
+import psutil
+
+Connection = tuple[str, str]
+
+_SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27
+_PIDFD_GETFD = 438
+#: One BPF instruction: return 0, which is to keep nothing of the packet.
+_DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+
+
+def _endpoint(address: tuple[str, int]) -> str:
+    return f"{address[0].removeprefix('::ffff:')}:{address[1]}"
+
+
+def _sockets(pids: list[int]) -> Iterator[tuple[int, int, Connection]]:
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            parent = psutil.Process(pid)
+            for process in (parent, *parent.children(recursive=True)):
+                for each in process.net_connections("tcp"):
+                    if each.laddr and each.raddr:
+                        yield process.pid, each.fd, (_endpoint(each.laddr), _endpoint(each.raddr))
+
+
+def connections(pids: list[int]) -> list[Connection]:
+    return [connection for _, _, connection in _sockets(pids)]
+
+
+def _borrow(pid: int, descriptor: int) -> socket.socket:
+    process = os.pidfd_open(pid)
+    try:
+        borrowed = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_GETFD, process, descriptor, 0)
+    finally:
+        os.close(process)
+    if borrowed < 0:
+        raise OSError(ctypes.get_errno(), f"pidfd_getfd: {os.strerror(ctypes.get_errno())}")
+    return socket.socket(fileno=borrowed)
+
+
+def set_filters(pids: list[int], wanted: list[Connection], drop: bool) -> None:
+    for pid, descriptor, connection in _sockets(pids):
+        if connection in wanted:
+            with _borrow(pid, descriptor) as borrowed:
+                if drop:
+                    program = struct.pack("HP", 1, ctypes.addressof(_DROP_ALL))
+                    borrowed.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+                else:
+                    borrowed.setsockopt(socket.SOL_SOCKET, _SO_DETACH_FILTER, 0)

@@ -1,0 +1,260 @@
+"""One attempt at a case: its steps are cut into phases, and each phase is given to a pool's processes."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from conformance.case import Case, Census, Fault, Form, Leave, MakeGroup, Sync, Wait
+from conformance.disturb.faults import FAULTS, Missed
+from conformance.disturb.landing import land
+from conformance.execute import messages as m
+from conformance.execute.pool import CannotRunHere, Pool
+from conformance.execute.trace import Answer, Condition, Phase, Trace
+
+#: How far each count of a census may grow: well under one for each of the 20 cycles between two of them.
+GROWTH = {"descriptors": 6, "threads": 4, "child processes": 1, "MiB of memory": 12, "pinned tensors": 6}
+
+
+@dataclass(frozen=True)
+class Times:
+    """In seconds."""
+
+    #: How long healthy ranks may be silent; and how long a process may take to start and join.
+    deadline: float
+    startup: float
+    #: The library's own timeout, and how much later than that an answer may come.
+    timeout: float
+    slack: float
+    patience: float
+
+
+class _Over(Exception):
+    """The remaining steps cannot be run."""
+
+
+def _stretches(case: Case) -> Iterator[tuple[int, int]]:
+    """Each step that the driver takes itself is a stretch of its own."""
+    start = 0
+    for index, step in enumerate(case.steps):
+        if isinstance(step, Sync | Fault | Form | Leave | Census):
+            if start < index:
+                yield start, index
+            yield index, index + 1
+            start = index + 1
+    if start < len(case.steps):
+        yield start, len(case.steps)
+
+
+class Driver:
+    def __init__(self, pool: Pool, case: Case, seed: int, times: Times) -> None:
+        self.pool, self.case, self.seed, self.times = pool, case, seed, times
+        self.trace = Trace(case, time.monotonic())
+        self.disruptive = case.disruptive
+        self.world = tuple(range(case.world_size))
+        #: The processes that go on with the steps, and those that hold a world which could be reconfigured.
+        self.active = list(self.world)
+        self.holding: set[int] = set()
+        self.condition: Condition = "healthy"
+        #: The fault that will land in the next phase, and the one that has landed on this world.
+        self.coming: Fault | None = None
+        self.landed: Fault | None = None
+        self.baseline: dict[int, dict[str, int]] = {}
+        self.first_address = ""
+        self.uuid = 0
+
+    def run(self) -> Trace:
+        try:
+            if not self.disruptive and not self.pool.formed:
+                self._form(Form(self.world), -1)
+            for start, stop in _stretches(self.case):
+                self._take(start, stop)
+        except _Over:
+            pass
+        except Missed as missed:
+            self.trace.missed = str(missed)
+        except CannotRunHere as reason:
+            self.trace.skipped = str(reason)
+        if not self.disruptive and self.intact and any(isinstance(s, MakeGroup) for s in self.case.steps):
+            self._do("tidy", len(self.case.steps), self.active, go_on=True)
+        self.trace.output = self.pool.take_output()
+        self.trace.hosts = {index: each.session.node.name for index, each in self.pool.processes.items()}
+        self.trace.clock_error = 2 * max(session.clock_error for session in self.pool.sessions)
+        return self.trace
+
+    @property
+    def intact(self) -> bool:
+        """Every process has answered, and has nothing under way."""
+        finished = all(answer.state == "done" and not answer.unfinished for answer in self.trace.answers)
+        return finished and not self.trace.skipped and self.pool.formed
+
+    def _take(self, start: int, stop: int) -> None:
+        step = self.case.steps[start]
+        if isinstance(step, Fault):
+            self.coming = step
+        elif isinstance(step, Form):
+            self._form(step, start)
+        elif isinstance(step, Leave):
+            self._do("disconnect", start, self.active)
+            self.condition = "left"
+        elif isinstance(step, Census):
+            self._census(start)
+        elif not isinstance(step, Sync):
+            self._run(start, stop)
+
+    def _phase(self, what: str, allowance: float | None = None) -> Phase:
+        if allowance is None:
+            lenient = self.condition in ("broken", "unformed", "left") or self._misbehaves
+            allowance = (
+                self.times.timeout + self.times.slack if lenient and self.disruptive else self.times.deadline
+            )
+        self.trace.phases.append(Phase(what, self.condition, self.world, self.landed, allowance=allowance))
+        return self.trace.phases[-1]
+
+    @property
+    def _misbehaves(self) -> bool:
+        return self.disruptive and any(call.misuse or call.form == "self" for call in self.case.calls)
+
+    @property
+    def _strict(self) -> bool:
+        return self.condition in ("healthy", "harmless", "recovered") and not self._misbehaves
+
+    def _perform(
+        self,
+        what: str,
+        processes: list[int],
+        command: Callable[[int, bool], m.ToProcess],
+        step: int,
+        blocking: int,
+    ) -> Phase:
+        """Give each process its command, with the coming fault if there is one."""
+        fault, self.coming = self.coming, None
+        if fault:
+            self.condition, self.landed = "harmless" if FAULTS[fault.kind].harmless else "broken", fault
+        phase = self._phase(what, self.times.startup if what != "run" and self._strict else None)
+
+        def send(process: int, freeze: bool = False) -> None:
+            self.pool.send(phase, process, command(process, freeze), step)
+
+        if fault:
+            try:
+                at = land(self.pool, phase, fault, processes, send, blocking, self.times.timeout)
+            except NotImplementedError as absent:
+                outcome = m.Outcome(step - 1, error=str(absent), absent=True)
+                phase.condition, phase.answers = "healthy", {0: Answer(0, step, 0, [outcome], "done")}
+                raise _Over from None
+            self.trace.strikes.append((fault, at))
+            if FAULTS[fault.kind].part in ("never", "late"):
+                self.active = [process for process in self.active if process not in fault.victims]
+        else:
+            for process in processes:
+                send(process)
+            self.pool.collect(phase, release=self._strict)
+        return phase
+
+    def _settle(self, phase: Phase) -> None:
+        """Stop if the phase went wrong; on a broken world, go on with the processes that can."""
+        answers = phase.answers.values()
+        if any(
+            a.state in ("hung", "released") or (self._strict and (a.state == "died" or a.raised))
+            for a in answers
+        ):
+            raise _Over
+        self.active = [p for p in self.active if p not in phase.answers or phase.answers[p].state != "died"]
+
+    def _run(self, start: int, stop: int) -> None:
+        def command(process: int, freeze: bool) -> m.Run:
+            rank, size, patience = self.world.index(process), len(self.world), self.times.patience
+            return m.Run(self.case, start, stop, self.seed, rank, size, patience, not self._strict, freeze)
+
+        first_wait = next((i for i in range(start, stop) if isinstance(self.case.steps[i], Wait)), start)
+        self._settle(self._perform("run", list(self.active), command, start, first_wait))
+
+    def _do(self, what: Any, step: int, processes: list[int], go_on: bool = False) -> Phase:
+        phase = self._phase(what, self.times.deadline if what == "census" else None)
+        for process in processes:
+            limits = {name: count + GROWTH[name] for name, count in self.baseline.get(process, {}).items()}
+            phase.limits[process] = limits if what == "census" else {}
+            self.pool.send(phase, process, m.Do(what, step, phase.limits[process]), step)
+        self.pool.collect(phase, release=False)
+        if not go_on:
+            self._settle(phase)
+        return phase
+
+    def _census(self, step: int) -> None:
+        for process, answer in self._do("census", step, self.active).answers.items():
+            for outcome in answer.outcomes:
+                self.baseline.setdefault(process, outcome.counts)
+
+    def _form(self, form: Form, step: int) -> None:
+        pool, members, first = self.pool, list(form.processes), not self.pool.formed
+        if form.style == "recreate" and (holders := [p for p in members if p in self.holding]):
+            self._do("disconnect", step, holders)
+        address = pool.rendezvous(len(members), self.times.startup)
+        self.first_address = self.first_address or address
+        self.world, self.active, self.landed = form.processes, members, None
+        self.condition = "healthy" if first else "recovered"
+        if newcomers := [process for process in members if process not in pool.processes]:
+            phase = self._phase("start", self.times.startup)
+            pool.spawn(newcomers, phase)
+            pool.collect(phase, release=True)
+            self._settle(phase)
+        self.uuid += not form.reuse_uuid
+        if form.style == "recreate":
+            self._join("connect", form, step, members, address, [])
+        elif fresh := [process for process in members if process not in self.holding]:
+            coming, self.coming = self.coming, None
+            self._join("prepare", form, step, fresh, self.first_address, [])
+            self.coming = coming
+        if form.style == "reconfigure":
+            self._reconfigure(form, step, address)
+        elif form.style == "prepare":
+            self.condition = "unformed"
+        pool.formed = True
+
+    def _reconfigure(self, form: Form, step: int, address: str) -> None:
+        members, handles = list(form.processes), []
+        if self.pool.target.capabilities.reconfigure == "handles":
+            answers = self._do("handle", step, members).answers
+            handles = [answers[process].outcomes[0].text for process in members]
+        if form.reuse_uuid:
+            self.condition = "unformed"
+        phase = self._join("reconfigure", form, step, members, address, handles)
+        if form.reuse_uuid and not any(answer.raised for answer in phase.answers.values()):
+            self.condition = "recovered"
+        if not form.ordered:
+            ranks = {phase.answers[process].outcomes[0].rank: process for process in members}
+            if set(ranks) != set(range(len(members))):
+                raise _Over
+            self.world = tuple(ranks[rank] for rank in range(len(members)))
+
+    def _join(
+        self, how: Any, form: Form, step: int, processes: list[int], address: str, handles: list[str]
+    ) -> Phase:
+        reconfigurable = any(isinstance(each, Form) and each.style != "recreate" for each in self.case.steps)
+
+        def command(process: int, _: bool) -> m.Join:
+            placed = self.pool.processes[process]
+            return m.Join(
+                how,
+                step,
+                form.processes.index(process),
+                len(form.processes),
+                address,
+                self.times.timeout,
+                placed.device,
+                placed.session.node.host,
+                process,
+                self.uuid,
+                handles,
+                form.ordered,
+                reconfigurable,
+            )
+
+        phase = self._perform(how, processes, command, step, step)
+        self.holding.update(phase.answers)
+        self._settle(phase)
+        if how == "connect":
+            # One whose connect raised has no group to make calls on.
+            self.active = [p for p in self.active if p in phase.answers and not phase.answers[p].raised]
+        return phase

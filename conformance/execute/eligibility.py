@@ -1,0 +1,75 @@
+"""Whether a case is tried at all."""
+
+import psutil
+
+from conformance.capabilities import Capabilities
+from conformance.case import Call, Case, Fault, Form
+from conformance.disturb.faults import FAULTS
+from conformance.execute.placement import slots_of
+from conformance.execute.target import Target
+from conformance.generate.axes import largest_buffer, promises_of, signature
+
+#: What a forked rank holds by itself, and how many copies of its largest buffer a case needs at its peak.
+RANK_BYTES = 48 * 2**20
+COPIES = 7
+
+
+def process_count(case: Case) -> int:
+    return max(
+        (max(step.processes) + 1 for step in case.steps if isinstance(step, Form)), default=case.world_size
+    )
+
+
+def unpromised(call: Call, capabilities: Capabilities) -> list[str]:
+    return sorted(promises_of(call) - set(capabilities.promises))
+
+
+def costs_a_restart(case: Case, capabilities: Capabilities) -> bool:
+    """Whether the case would make a slow starter start again."""
+    if not capabilities.slow_start:
+        return False
+    calls = (call for call in set(case.calls) if not call.optional)
+    return case.disruptive or any(capabilities.refused(signature(case, call)) for call in calls)
+
+
+def not_offered(case: Case, capabilities: Capabilities) -> str:
+    """Why the library cannot be asked for this case, or an empty string."""
+    needed = [
+        name for call in set(case.calls) if not call.optional for name in unpromised(call, capabilities)
+    ]
+    if len({call.thread for call in case.calls} - {0}) > 1:
+        needed.append("concurrent_groups")
+    forms = [step for step in case.steps if isinstance(step, Form)]
+    if any(form.style == "recreate" for form in forms[1:]):
+        needed.append("recreate")
+    if missing := sorted(set(needed) - set(capabilities.promises)):
+        return f"the adapter does not promise {', '.join(missing)}"
+    if any(form.style != "recreate" for form in forms) and capabilities.reconfigure == "none":
+        return "the library cannot reconfigure a world in place"
+    if any(form.reuse_uuid or not form.ordered for form in forms) and capabilities.reconfigure != "handles":
+        return "the library does not reconfigure by handles and uuid"
+    for fault in (step for step in case.steps if isinstance(step, Fault)):
+        if capabilities.fault_model == "none":
+            return "the adapter declares no fault model"
+        kind = FAULTS[fault.kind]
+        if capabilities.fault_model == "ends_job" and not (
+            kind.fatal or kind.part == "delayed" or fault.kind == "abort"
+        ):
+            return "the library has no timeouts, so only a rank's death or abort can end a wait"
+    return ""
+
+
+def not_possible(case: Case, target: Target) -> str:
+    """Why these machines cannot run this case, or an empty string."""
+    processes = process_count(case)
+    if case.device != "cpu" and target.capabilities.exclusive_devices:
+        if processes > (cards := len(slots_of(target.nodes, case.device))):
+            return f"it needs {processes} {case.device} devices, and there are {cards}"
+    if (size := largest_buffer(case)) > 2**24:
+        needed = -(-processes // len(target.nodes)) * (RANK_BYTES + COPIES * size)
+        memory = min(node.memory or psutil.virtual_memory().total for node in target.nodes)
+        if needed > 0.8 * memory:
+            return (
+                f"it needs about {needed / 2**30:.0f} GiB of memory, and there are {memory / 2**30:.0f} GiB"
+            )
+    return ""

@@ -1,0 +1,225 @@
+"""Running cases one after another, on warm ranks, so that no case's failure changes the next one's verdict."""
+
+import contextlib
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
+
+from conformance.case import Call, Case, Fault, FreeGroup, MakeGroup, Pause
+from conformance.collectives import COLLECTIVES
+from conformance.disturb.faults import FAULTS
+from conformance.execute.driver import Driver, Times
+from conformance.execute.eligibility import (
+    costs_a_restart,
+    not_offered,
+    not_possible,
+    process_count,
+    unpromised,
+)
+from conformance.execute.node import Session
+from conformance.execute.placement import locked
+from conformance.execute.pool import Pool
+from conformance.execute.target import Target
+from conformance.execute.trace import Trace
+from conformance.generate.axes import largest_buffer, signature
+from conformance.judge.verdict import Judgement, Problem, judge
+from conformance.options import Options
+from conformance.record.known import KnownFailures
+from reports.records import Library
+
+#: Generous, so that a busy machine raises no alarm; and the slowest rate, in bytes a second, that it allows.
+DEADLINE = 30.0
+SLOWEST = 4 * 2**20
+#: For a case that is expected to hang, and for the candidates of a shrink.
+SHORT_DEADLINE = 4.0
+SLACK = 4.0
+#: Workers take turns on cases with a buffer of this size.
+LARGE = 8 * 2**20
+FAULT_ATTEMPTS = 4
+
+
+@dataclass
+class Result:
+    #: As it was run: without the optional calls that the library does not offer.
+    case: Case
+    judgement: Judgement
+    trace: Trace | None = None
+    pool: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+class Runner:
+    def __init__(self, target: Target, options: Options, turn: str = "", lazy_imports: bool = True) -> None:
+        """`turn` is the file that workers lock for a large case."""
+        self.target, self.options, self.turn = target, options, turn
+        self.capabilities = target.capabilities
+        self.known = KnownFailures(target.known)
+        self.sessions = [Session(node) for node in target.nodes]
+        description = target.description
+        self.imports = description.imports + (description.lazy_imports if lazy_imports else [])
+        self.pool: Pool | None = None
+        #: The case before this one did not pass, and ran on the same ranks.
+        self.shaken = False
+        self._refusals: dict[tuple[Call, str], str] = {}
+        #: For each host and rank, the build that it loaded.
+        self.loaded: dict[tuple[str, int], Library] = {}
+
+    def close(self) -> None:
+        self.retire()
+        for session in self.sessions:
+            session.close()
+
+    def retire(self) -> None:
+        if self.pool:
+            self.pool.close()
+        self.pool, self.shaken = None, False
+
+    def run(self, case: Case, seed: int, hasty: bool = False) -> Result:
+        """With `hasty`, a hang is believed after one short deadline."""
+        if reason := not_offered(case, self.capabilities):
+            return Result(case, Judgement(refusal=reason))
+        if reason := not_possible(case, self.target):
+            return Result(case, Judgement(skipped=reason))
+        if len(case.steps) > 1:
+            refused = {call: self._refusal(call, case) for call in set(case.calls)}
+            if reasons := [refused[call] for call in case.calls if refused[call] and not call.optional]:
+                return Result(case, Judgement(refusal=reasons[0]))
+            # A pause of no rank keeps the other steps' numbers, and so their data.
+            steps = tuple(Pause(-1, 0) if isinstance(s, Call) and refused[s] else s for s in case.steps)
+            if case.calls and all(refused.values()):
+                return Result(case, Judgement(refusal=refused[case.calls[0]]))
+            case = structs.replace(case, steps=steps)
+        large = self.turn and largest_buffer(case) >= LARGE
+        with locked(self.turn) if large else contextlib.nullcontext():
+            return self._decide(case, seed, hasty or self.known.expects_hang(case))
+
+    def too_costly(self, case: Case) -> bool:
+        """Whether a generated example is left out, as the profile leaves out its own."""
+        return self.options.profile != "nightly" and costs_a_restart(case, self.capabilities)
+
+    def _refusal(self, call: Call, case: Case) -> str:
+        """Why the library refuses a call of a longer case, found out by making it alone and at its plainest."""
+        if missing := unpromised(call, self.capabilities):
+            return f"the adapter does not promise {', '.join(missing)}"
+        axes = signature(case, call)
+        if call.optional and self.capabilities.refused(axes):
+            return "the adapter declares that the library refuses it"
+        if call.form == "self" or (self.capabilities.declares(axes) and not call.optional):
+            return ""
+        values = call.values if call.api == "object" else "exact"
+        plain = Call(call.op, call.form, call.api, call.operator, call.dtype, values=values, mode=call.mode)
+        if (plain, case.device) not in self._refusals:
+            size = max(case.world_size, COLLECTIVES[call.op].forms[call.form].min_size)
+            trial = self._attempt(Case("trial", call.op, size, (plain,), case.device), 0, hasty=True)
+            self._refusals[plain, case.device] = trial.judgement.refusal
+        return self._refusals[plain, case.device]
+
+    def _decide(self, case: Case, seed: int, hasty: bool) -> Result:
+        shaken = self.shaken and self._fits(case)
+        first = result = self._attempt(case, seed, hasty)
+        for attempt in range(1, FAULT_ATTEMPTS):
+            if not (result.trace and result.trace.missed) or result.judgement.problems:
+                break
+            first = result = self._attempt(case, seed, hasty, stretch=attempt)
+        if hasty or not first.judgement.problems:
+            return result
+        if first.judgement.verdict == "hang" or (case.disruptive and first.judgement.problems[0].timing):
+            clause, result = "liveness.first_try", self._attempt(case, seed, hasty, stretch=3)
+        elif shaken and not self.known.excuses(case, first.judgement):
+            clause, result = "refusal.group_works", self._attempt(case, seed, hasty)
+        else:
+            return first
+        gravest = first.judgement.problems[0]
+        if result.judgement.verdict == "skipped":
+            return first
+        if result.judgement.verdict != first.judgement.verdict:
+            text = (
+                f"the first try ended in {gravest.verdict}, the retry on fresh ranks did not: {gravest.text}"
+            )
+            result.judgement.advisories.append(gravest._replace(verdict="pass", clause=clause, text=text))
+        return result
+
+    def _fits(self, case: Case) -> bool:
+        pool = self.pool
+        return bool(
+            pool and (pool.device, pool.size) == (case.device, case.world_size) and not case.disruptive
+        )
+
+    def _times(self, case: Case, hasty: bool, stretch: float) -> Times:
+        scale = self.options.timeout_scale
+        if self.options.debug_rank is not None:
+            return Times(1e6, 1e6, 1e6, 0, 1e6)
+        transfer = largest_buffer(case) * process_count(case) / SLOWEST
+        deadline = ((SHORT_DEADLINE if hasty else DEADLINE) + transfer) * scale
+        slow = self.capabilities.slow_start or self.options.rank_wrapper
+        startup = DEADLINE * (4 if slow else 1) * scale + 5
+        # Outside the cases that are about it, the library's timeout must never come before our deadline.
+        timeout = 1800 * max(scale, 1)
+        if case.disruptive:
+            multiples = [FAULTS[step.kind].timeouts for step in case.steps if isinstance(step, Fault)]
+            timeout = self.capabilities.shortest_timeout * max(multiples, default=1) * max(scale, 1) * stretch
+        return Times(
+            max(deadline, timeout * 2 if case.disruptive else 0),
+            startup,
+            timeout,
+            SLACK * scale,
+            max(scale, 1),
+        )
+
+    def _attempt(self, case: Case, seed: int, hasty: bool, stretch: float = 1) -> Result:
+        if not self._fits(case):
+            self.retire()
+        pool = self.pool or Pool(
+            self.target, self.options, self.sessions, case.device, process_count(case), self.imports
+        )
+        self.pool = pool
+        try:
+            driver = Driver(pool, case, seed, self._times(case, hasty, stretch))
+            trace = driver.run()
+            result = Result(case, judge(trace, self.capabilities), trace, pool.id)
+            self.loaded |= {(trace.hosts[rank], rank): library for rank, library in pool.libraries.items()}
+            if not self._reusable(driver, result):
+                self.retire()
+        except BaseException:
+            self.retire()
+            raise
+        return result
+
+    def _reusable(self, driver: Driver, result: Result) -> bool:
+        case, judgement, self.shaken = result.case, result.judgement, False
+        # Libraries name a members-only group by its ranks, so a second one could meet the first one's remains.
+        marked = any(
+            isinstance(s, FreeGroup) or (isinstance(s, MakeGroup) and s.members_only) for s in case.steps
+        )
+        if case.disruptive or not driver.intact or (marked and not self.capabilities.slow_start):
+            return False
+        errors = [
+            (p, o) for p in driver.trace.phases for a in p.answers.values() for o in a.outcomes if o.error
+        ]
+        if any(phase.what != "run" or outcome.disconnection for phase, outcome in errors):
+            return False
+        if not judgement.problems and all(outcome.absent for _, outcome in errors):
+            return True
+        if judgement.problems and not self.known.excuses(case, judgement):
+            return False
+        # A send that went through while its receive was refused would be the next case's message.
+        if errors and any(call.op == "sendrecv" for call in case.calls):
+            return False
+        self.shaken = True
+        return self._works(driver, result, refused=len(errors) == case.world_size)
+
+    def _works(self, driver: Driver, result: Result, refused: bool) -> bool:
+        """Check the group with a call that is declared, so that the check itself cannot be refused."""
+        case = result.case
+        for call in (Call("allreduce"), Call("allgather"), Call("broadcast"), Call("alltoall", "single")):
+            check = Case("health", call.op, case.world_size, (call,), case.device)
+            if self.capabilities.declares(signature(check, call)):
+                again = Driver(
+                    driver.pool, check, driver.seed, replace(driver.times, deadline=driver.times.deadline / 6)
+                )
+                health = judge(again.run(), self.capabilities)
+                if refused and health.problems and not result.judgement.problems:
+                    text = f"the next {call.op} on the group went wrong: {health.problems[0].text}"
+                    result.judgement.advisories.append(Problem("pass", "refusal.group_works", 0, 0, text))
+                return health.verdict == "pass" and again.intact
+        return False

@@ -1,0 +1,155 @@
+"""What follows from a call's axes: its shape, each rank's plan, and whether it makes sense at all."""
+
+from math import prod
+
+from msgspec.structs import replace
+
+from conformance.case import Call
+from conformance.collectives import COLLECTIVES
+from conformance.collectives.plan import COALESCED, RETURNING_APIS, Form, Plan, Shape, Site
+from conformance.generate.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
+from conformance.generate.layouts import LAYOUTS, is_strided
+from conformance.generate.sizes import block_shape
+
+_PLAIN = Call("")
+
+
+def form_of(call: Call) -> Form:
+    return COLLECTIVES[call.op].forms[call.form]
+
+
+def operator_of(call: Call) -> str:
+    return call.operator if COLLECTIVES[call.op].reduces else ""
+
+
+def method_of(call: Call) -> str:
+    return form_of(call).method + ("" if call.api == "plain" else f"_{call.api}")
+
+
+def has_gradient(call: Call) -> bool:
+    return call.api.startswith("autograd")
+
+
+def works_in_place(call: Call) -> bool:
+    return COLLECTIVES[call.op].in_place and call.api not in RETURNING_APIS
+
+
+def _blocks(call: Call, size: int) -> int:
+    return (size if COLLECTIVES[call.op].per_rank else 1) * (COALESCED if "coalesced" in call.form else 1)
+
+
+def shape_of(call: Call, size: int) -> Shape:
+    layout = LAYOUTS.get(call.layout if is_strided(call.layout) else call.upstream)
+    return block_shape(
+        call.size, DTYPES[call.dtype].itemsize, _blocks(call, size), layout.dims if layout else 1
+    )
+
+
+def bytes_of(call: Call, size: int) -> int:
+    """A rank's largest buffer or list of buffers."""
+    if not COLLECTIVES[call.op].has_data:
+        return 0
+    return prod(shape_of(call, size)) * _blocks(call, size) * DTYPES[call.dtype].itemsize
+
+
+def plan_of(call: Call, rank: int, size: int) -> Plan:
+    plan = form_of(call).plan(Site(rank, size, call.root, shape_of(call, size)))
+    return plan._replace(aliasing="none") if call.api in RETURNING_APIS else plan
+
+
+def layout_of(call: Call, side: str, rank: int, size: int) -> str:
+    """The layout of one rank's `inputs` or `outputs`."""
+    here = call.on == "all" or rank == (0 if call.on == "first" else size - 1)
+    allocated_by_library = side == "outputs" and call.api in RETURNING_APIS
+    return call.layout if here and call.side in ("both", side) and not allocated_by_library else "contiguous"
+
+
+def as_made_by(call: Call, rank: int, size: int) -> Call:
+    """The call that one member really makes: in a misuse, the last one's differs."""
+    if not call.misuse or rank != size - 1:
+        return call
+    return {
+        "size": replace(call, size=f"n{2 * prod(shape_of(call, size))}"),
+        "dtype": replace(call, dtype="int32"),
+        "operator": replace(call, operator="max"),
+        "root": replace(call, root=(call.root + 1) % size),
+    }[call.misuse]
+
+
+def flaw(call: Call, size: int) -> str | None:
+    """Why this is no call on a group of `size`, or None. Axes that do not apply must be at their default."""
+    collective = COLLECTIVES[call.op]
+    form = collective.forms.get(call.form)
+    if form is None:
+        return f"{call.op} has no form {call.form}"
+    if call.api != "plain" and call.api not in form.apis:
+        return f"this form of {call.op} has no {call.api} API"
+    if size < form.min_size:
+        return f"it needs {form.min_size} ranks"
+    if call.root >= size or (call.root and not collective.rooted):
+        return f"there is no root {call.root}"
+    if call.operator != "sum" and not collective.reduces:
+        return f"{call.op} has no operator"
+    if call.addressing == "local" and not collective.rooted:
+        return f"{call.op} names no rank"
+    if call.addressing != "global" and call.api in RETURNING_APIS:
+        return "this API has one way to name ranks"
+    if call.upstream != "contiguous" and not has_gradient(call):
+        return "only a gradient has an upstream layout"
+    if call.mode == "async" and call.api not in ("plain", "functional"):
+        return "this API is always blocking"
+    if call.api == "object" or not collective.has_data:
+        return _tensorless_flaw(call)
+    return _value_flaw(call) or _layout_flaw(call, form, size)
+
+
+def _tensorless_flaw(call: Call) -> str | None:
+    if any(
+        getattr(call, axis) != getattr(_PLAIN, axis) for axis in ("dtype", "size", "layout", "side", "on")
+    ):
+        return "it has no tensors"
+    if call.api != "object":
+        return None if call.values == "exact" else "it has no values"
+    if call.values not in OBJECTS:
+        return f"name a kind of object: {', '.join(OBJECTS)}"
+    reducible = {"sum": ("integer", "real"), "max": ("integer", "real"), "product": ("flag",)}
+    if COLLECTIVES[call.op].reduces and call.values not in reducible.get(call.operator, ()):
+        return "such objects are not reduced with this operator"
+    return None
+
+
+def _value_flaw(call: Call) -> str | None:
+    dtype, operator = DTYPES[call.dtype], operator_of(call)
+    if operator and not can_reduce(dtype, operator):
+        return f"{operator} has no meaning on {dtype.name}"
+    if call.values in OBJECTS or not has_values(dtype, operator, call.values):
+        return f"there are no {call.values} values of this dtype and operator"
+    if has_gradient(call):
+        if dtype.kind != "float" or dtype.itemsize < 2 or operator in BITWISE:
+            return "it is not differentiable"
+        if dtype.part and operator == "product":
+            return "the gradient of a complex product is not specified"
+        if call.values != "exact" and (call.values != "zeros" or operator in ("min", "max")):
+            return "the gradient is not defined at such values"
+    return None
+
+
+def _layout_flaw(call: Call, form: Form, size: int) -> str | None:
+    shape = shape_of(call, size)
+    if form.needs_rows and not shape:
+        return "this form takes no scalar"
+    if call.layout == "contiguous":
+        if (call.side, call.on) != ("both", "all"):
+            return "a side or a rank is named, but no layout"
+    elif form.aliased and (is_strided(call.layout) or call.side != "both"):
+        return "a buffer that is part of another must be contiguous"
+    if call.side != "both" and (works_in_place(call) or call.api in RETURNING_APIS):
+        return "the caller has only one side of buffers"
+    if call.on != "all" and size == 1:
+        return "there is only one rank"
+    if call.layout == "expanded" and call.side != "inputs" and call.api not in RETURNING_APIS:
+        return "only inputs that are never written can be expanded"
+    for name in (call.layout, call.upstream):
+        if name in LAYOUTS and LAYOUTS[name].permutes and sum(length > 1 for length in shape) < 2:
+            return f"a {name} tensor of this size is contiguous"
+    return None

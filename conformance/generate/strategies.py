@@ -1,0 +1,121 @@
+"""What Hypothesis draws: the steps of a case. Every rank meets them in one order, so none can deadlock."""
+
+from typing import Any
+
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from conformance.case import WORLD, Call, Fault, Form, Leave, MakeGroup, Pause, Step, Sync, Wait
+from conformance.collectives import COLLECTIVES
+from conformance.generate.calls import flaw
+from conformance.generate.dtypes import DTYPES, OPERATORS, VALUES
+from conformance.generate.layouts import LAYOUTS, free_layout
+from conformance.generate.programs import EVERY_OP, core_calls, usual
+from conformance.generate.sizes import size_of_shape
+
+_WIDESPREAD = ("float32", "float64", "int32", "int64", "float16")
+
+
+def _varied(call: Call, size: int, choices: list[dict[str, Any]]) -> Call:
+    """Take each choice that still leaves a valid call, so that nothing drawn has to be thrown away."""
+    for choice in choices:
+        if not flaw(trial := replace(call, **choice), size):
+            call = trial
+    return call
+
+
+@st.composite
+def _layout(draw: st.DrawFn, dims: int) -> dict[str, Any]:
+    kind = draw(st.sampled_from(("contiguous", "contiguous", "free", "free", *LAYOUTS)))
+    if kind == "free":
+        order, gaps = draw(st.permutations(range(dims))), [draw(st.integers(1, 3)) for _ in range(dims)]
+        kind = free_layout(order, gaps, draw(st.integers(0, 9)))
+    side, on = (
+        draw(st.sampled_from(("both", "inputs", "outputs"))),
+        draw(st.sampled_from(("all", "first", "last"))),
+    )
+    return {"layout": kind, "side": side, "on": on}
+
+
+@st.composite
+def single_calls(draw: st.DrawFn, op: str, world: int) -> tuple[Step, ...]:
+    shape = draw(st.one_of(st.lists(st.integers(0, 9), max_size=4), st.tuples(st.integers(1, 70_000))))
+    layout = draw(_layout(len(shape)))
+    choices = [
+        {"size": size_of_shape(tuple(shape))},
+        {"form": draw(st.sampled_from([name for name in COLLECTIVES[op].forms if name != "self"]))},
+        {"dtype": draw(st.sampled_from((*_WIDESPREAD * 3, *DTYPES)))},
+        {"operator": draw(st.sampled_from(OPERATORS))},
+        {"values": draw(st.sampled_from(("exact", *VALUES)))},
+        {"root": draw(st.integers(0, world - 1))},
+        {"mode": draw(st.sampled_from(("blocking", "async")))},
+        {"layout": layout["layout"]},
+        layout | {"on": "all"},
+        {"on": layout["on"]},
+    ]
+    return (_varied(Call(op), world, choices),)
+
+
+@st.composite
+def _program_call(draw: st.DrawFn, group: int, size: int) -> Call:
+    op = draw(st.sampled_from([op for op in EVERY_OP if size > 1 or op != "sendrecv"]))
+    # A receive from any source could take the message of a later call.
+    forms = [name for name in COLLECTIVES[op].forms if name not in ("self", "anysource")]
+    choices = [
+        {"form": draw(st.sampled_from(forms))},
+        {
+            "size": draw(
+                st.sampled_from(("n30", "n1", "n5", "n1000", "empty", "s3x5", "64kib_more", "512kib"))
+            )
+        },
+        {"dtype": draw(st.sampled_from(_WIDESPREAD))},
+        {"operator": draw(st.sampled_from(OPERATORS[:5]))},
+        {"root": draw(st.integers(0, size - 1))},
+    ]
+    return _varied(Call(op, group=group, optional=True), size, choices)
+
+
+@st.composite
+def programs(draw: st.DrawFn, world: int, subgroups: bool) -> tuple[Step, ...]:
+    subsets = st.lists(st.integers(0, world - 1), min_size=1, max_size=max(1, world - 1), unique=True)
+    groups = draw(st.lists(subsets, max_size=2 if subgroups and world > 1 else 0, unique_by=frozenset))
+    steps: list[Step] = [MakeGroup(number, tuple(ranks)) for number, ranks in enumerate(groups, 1)]
+    sizes = [world, *map(len, groups)]
+    action = st.integers(0, len(groups)).flatmap(lambda group: _program_call(group, sizes[group]))
+    # How many calls later an async one is waited for; and which rank dawdles before a call.
+    entry = st.tuples(
+        action, st.sampled_from((None, None, 0, 1, 2, 5)), st.sampled_from((*[None] * 6, *range(world)))
+    )
+    waits: dict[int, list[Step]] = {}
+    for turn, (call, lag, slow) in enumerate(draw(st.lists(entry, min_size=1, max_size=24)), 1):
+        steps += [] if slow is None else [Pause(slow, 0.005)]
+        if lag is not None:
+            call = replace(call, mode="async", handle=turn)
+            waits.setdefault(turn + lag, []).insert(0, Wait(turn))
+        steps += [call, *waits.pop(turn, [])]
+    return (*steps, *(wait for due in sorted(waits) for wait in waits[due]))
+
+
+@st.composite
+def schedules(draw: st.DrawFn, world: int, styles: tuple[Any, ...]) -> tuple[Step, ...]:
+    """Rounds of calls, each perhaps with a fault, and a new membership after it."""
+    members, fresh = tuple(range(world)), world
+    steps: list[Step] = [Form(members)]
+    faults = st.sampled_from(("none", "kill", "stop", "skip", "late", "exit", "partition", "straggler"))
+    rounds = st.tuples(
+        st.sampled_from(EVERY_OP), faults, st.integers(0, 7), st.integers(0, 1), st.integers(0, 7)
+    )
+    for op, fault, victim, joiners, rotation in draw(st.lists(rounds, min_size=1, max_size=4)):
+        call = usual(op, len(members), rotation, optional=True, group=WORLD) or Call("allreduce")
+        if fault != "none" and len(members) > 1:
+            struck = members[victim % len(members)]
+            steps += [call, Fault(fault, (struck,))]
+            members = (
+                members
+                if fault in ("skip", "late", "straggler")
+                else tuple(p for p in members if p != struck)
+            )
+        members, fresh = (*members, *range(fresh, fresh + joiners)), fresh + joiners
+        members = members[rotation % len(members) :] + members[: rotation % len(members)]
+        steps += [call, Sync(), Form(members, draw(st.sampled_from(styles))), *core_calls(len(members))]
+    return (*steps, Leave())

@@ -1,0 +1,95 @@
+"""What a file of the suite is made of."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from conformance.case import Case, Step
+from conformance.collectives import COLLECTIVES
+from conformance.errors import UsageError
+from conformance.generate.covering import Axis, Point, Space
+from conformance.generate.single import case_at, point_flaw
+
+SMOKE, DEFAULT, NIGHTLY = range(3)
+WORLD_SIZES = {SMOKE: (1, 2, 3, 4), DEFAULT: (1, 2, 3, 4, 8), NIGHTLY: (1, 2, 3, 4, 5, 6, 7, 8, 16)}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One tier on one device. A profile is its own tier and those below it."""
+
+    tier: int
+    device: str
+    worlds: tuple[int, ...]
+
+    def near(self, *wanted: int) -> list[int]:
+        """For each size that a scenario would like, the nearest that this run has."""
+        return sorted({min(self.worlds, key=lambda world: (abs(world - size), -world)) for size in wanted})
+
+    @property
+    def world_axis(self) -> Axis:
+        several = [world for world in self.worlds if world > 1] or [1]
+        common = tuple(world for world in several if world <= 4) or (several[0],)
+        costly = tuple(world for world in several if world not in common)
+        return Axis("world", common, costly, (1,) if 1 in self.worlds and 1 not in common else ())
+
+
+class Calls(Space):
+    """The single calls of one collective. Values that it has no use for are dropped from the axes."""
+
+    def __init__(self, op: str, scope: Scope, axes: Sequence[Axis], **fixed: Any) -> None:
+        collective = COLLECTIVES[op]
+        useless = {"operator": not collective.reduces, "root": not collective.rooted}
+        if not collective.has_data:
+            useless |= dict.fromkeys(("dtype", "size", "layout", "side", "on", "values"), True)
+        axes = [scope.world_axis, *(axis for axis in axes if not useless.get(axis.name))]
+        super().__init__(axes, lambda point: point_flaw(op, fixed | point) is None)
+        self.op, self.device, self.fixed = op, scope.device, fixed
+
+    def cases(self, *points: Iterable[Point]) -> Iterator[Case]:
+        return (case_at(self.op, self.fixed | point, self.device) for each in points for point in each)
+
+
+def form_axis(op: str, api: str = "plain") -> Axis | None:
+    forms = {n: f for n, f in COLLECTIVES[op].forms.items() if n != "self" and api in ("plain", *f.apis)}
+    common = tuple(name for name, form in forms.items() if not form.rare)
+    return (
+        Axis("form", common, masking=tuple(name for name in forms if name not in common)) if common else None
+    )
+
+
+@dataclass(frozen=True)
+class Family:
+    """Scenarios of one kind. An id is `NAME/WORDS/DEVICE/wSIZE`, with a word for each axis, in order."""
+
+    name: str
+    axes: dict[str, tuple[str, ...]]
+    #: Given the world size and the words: the steps, or None if they make no scenario.
+    steps: Callable[..., Iterable[Step] | None]
+
+    def case(self, words: Sequence[str], device: str, world: int) -> Case | None:
+        steps = self.steps(world, *words)
+        if steps is None:
+            return None
+        axes = {"scenario": self.name, **dict(zip(self.axes, words, strict=True))}
+        op = axes.pop("op", self.name)
+        return Case(f"{self.name}/{'-'.join(words)}/{device}/w{world}", op, world, tuple(steps), device, axes)
+
+    def cases(self, scope: Scope, worlds: Iterable[int], **only: Sequence[str]) -> Iterator[Case]:
+        """The product of the axes, each narrowed to the values given."""
+        for world in worlds:
+            for words in product(*(only.get(axis, values) for axis, values in self.axes.items())):
+                if case := self.case(words, scope.device, world):
+                    yield case
+
+    def build(self, words: str, device: str, world: int) -> Case:
+        given = words.split("-")
+        if len(given) != len(self.axes):
+            raise UsageError(f"its words are {'-'.join(self.axes).upper()}")
+        for word, (axis, values) in zip(given, self.axes.items(), strict=True):
+            if word not in values:
+                raise UsageError(f"{word!r} is no {axis}; use one of {', '.join(values)}")
+        if case := self.case(given, device, world):
+            return case
+        raise UsageError("these do not go together at this world size")

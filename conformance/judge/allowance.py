@@ -1,0 +1,89 @@
+"""How far a reduction may be from the reference: a derived rounding bound, and the advisory clauses."""
+
+import numpy as np
+
+from conformance.generate.dtypes import BITWISE, DType
+from conformance.generate.elements import Array, decode
+from conformance.generate.streams import Streams
+from conformance.judge.reference import ideal, widened
+
+
+def rounding_bound(magnitude: Array, roundings: int, dtype: DType) -> Array:
+    """The most that so many roundings to nearest can add up to, in any order, on terms of this total size."""
+    if not roundings:
+        return np.zeros_like(magnitude)
+    # The last factor covers the reference's own, far smaller, error.
+    relative = np.expm1(roundings * np.log1p(2.0**-dtype.precision)) * (1 + 2**-8)
+    return np.asarray(magnitude * relative + roundings * 2.0 ** (dtype.min_exponent - dtype.precision + 1))
+
+
+def grade(streams: Streams, columns: Array, expected: Array, actual: Array) -> tuple[Array, set[str]]:
+    """Of reduced elements whose bits differ from the reference: which are wrong, and the advisories met."""
+    dtype = streams.dtype
+    if dtype.kind == "bool" or streams.operator in BITWISE:
+        return np.ones(len(actual), bool), set()
+    if dtype.kind == "float":
+        columns = (columns[:, None] * dtype.parts + np.arange(dtype.parts)).reshape(-1)
+        wrong, excuses = _floats(streams, columns, widened(actual, dtype))
+    else:
+        wrong, excuses = np.ones(len(actual), bool), _integers(streams, columns, expected, actual)
+    advisories = set()
+    for clause, excused in excuses.items():
+        if (wrong & excused).any():
+            advisories.add(clause)
+            wrong &= ~excused
+    return wrong.reshape(-1, dtype.parts).any(axis=1), advisories
+
+
+def _floats(streams: Streams, columns: Array, actual: Array) -> tuple[Array, dict[str, Array]]:
+    dtype, operator, ranks = streams.dtype, streams.operator, len(streams.bits)
+    numbers = widened(streams.bits, dtype)
+    result = ideal(streams.bits, dtype, operator)
+    roundings = 0
+    if operator == "avg" and ranks > 1:
+        # The additions, a rounded 1/size, and the multiplication by it.
+        roundings = ranks + 1
+    elif streams.values == "random" and operator in ("sum", "premul", "product"):
+        roundings = ranks - 1
+    total = abs(numbers).sum(axis=0)
+    magnitude = abs(result) if operator == "product" else total / (ranks if operator == "avg" else 1)
+    bound = np.where(np.isfinite(result), rounding_bound(magnitude, roundings, dtype), 0)
+    # A result that is itself denormal may have been rounded, whatever the values.
+    tiny = 2.0**dtype.min_exponent
+    if operator == "premul":
+        bound = bound + ranks * tiny * 2.0 ** (1 - dtype.precision) * (abs(numbers) < 4 * tiny).any(axis=0)
+    expected, bound = result[columns], bound[columns]
+    error = abs(actual - expected)
+    right = (actual == expected) | (error <= bound) | (np.isnan(actual) & np.isnan(expected))
+
+    shrink = {"avg": ranks, "premul": 4}.get(operator, 1)
+    underflows = ((abs(numbers) < tiny * shrink) & (numbers != 0)).any(axis=0) | (abs(result) < tiny)
+    underflows &= streams.values != "exact" or operator == "avg"
+    excuses = {"values.denormals": underflows[columns] & (error <= bound + ranks * tiny)}
+    if operator in ("min", "max") and streams.values == "nan":
+        excuses["values.nan_minmax"] = np.isnan(expected) & (actual == numbers[:, columns]).any(axis=0)
+    if operator == "avg":
+        # A type without infinities overflows to NaN, or saturates.
+        overflowed = ~np.isfinite(actual) | (not dtype.has_infinity)
+        excuses["values.half_average"] = (np.isfinite(total) & (total > dtype.largest))[columns] & overflowed
+    return ~right, excuses
+
+
+def _integers(streams: Streams, columns: Array, expected: Array, actual: Array) -> dict[str, Array]:
+    if streams.values in ("exact", "zeros") or streams.operator in ("min", "max"):
+        return {}
+    numbers = decode(streams.bits, streams.dtype).astype(object)
+    limits = np.iinfo(streams.dtype.name)
+    excuses = {}
+    if streams.values == "random":
+        if streams.operator == "product":
+            overflows = np.maximum(abs(numbers), 1).prod(axis=0) > limits.max
+        else:
+            rises, falls = np.maximum(numbers, 0).sum(axis=0), np.minimum(numbers, 0).sum(axis=0)
+            overflows = (rises > limits.max) | (falls < limits.min)
+        excuses["values.integer_overflow"] = overflows.astype(bool)[columns]
+    if streams.operator == "avg":
+        got, wanted = (decode(bits, streams.dtype).astype(object) for bits in (actual, expected))
+        # Each rank may round its own share.
+        excuses["values.integer_average"] = (abs(got - wanted) < len(numbers)).astype(bool)
+    return excuses

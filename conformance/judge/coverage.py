@@ -1,0 +1,98 @@
+"""Which clauses a case puts to the test, so that a report can show each clause with its results."""
+
+from collections.abc import Iterator
+
+from conformance.case import Call, Case, Census, Fault, Form, FreeGroup, Leave, Query, Step, Train, Wait
+from conformance.collectives import COLLECTIVES
+from conformance.disturb.faults import FAULTS
+from conformance.generate.calls import form_of, has_gradient, works_in_place
+from conformance.generate.dtypes import DTYPES
+from conformance.generate.layouts import is_strided
+from conformance.judge.verdict import Judgement
+
+_WAITS = {
+    "twice": "async.second_wait",
+    "poll": "async.polling",
+    "future": "async.future",
+    "callback": "async.future",
+}
+_SCENARIOS = {
+    "isolation": "faults.isolation",
+    "destroyed": "groups.destroyed",
+    "reconfigure": "faults.reconfigure",
+}
+
+
+def checked_clauses(case: Case, judgement: Judgement) -> set[str]:
+    if judgement.refusal:
+        return {"refusal.no_wrong_data", "refusal.untouched", "refusal.group_works", "refusal.declared"}
+    clauses = {"liveness.returns", "liveness.survives", "liveness.first_try"}
+    clauses.update(clause for step in set(case.steps) for clause in _of_step(step))
+    if sum(isinstance(step, Form) for step in case.steps) > 1:
+        clauses |= {"faults.recovery", "faults.ranks"}
+    if sum(call.handle > 0 for call in case.calls) > 1:
+        clauses.add("async.independent")
+    if len({call.group for call in case.calls}) > 1:
+        clauses.add("groups.isolated")
+    if scenario := _SCENARIOS.get(case.axes.get("scenario", "")):
+        clauses.add(scenario)
+    return clauses
+
+
+def _of_step(step: Step) -> Iterator[str]:
+    match step:
+        case Call():
+            yield from _of_call(step)
+        case Wait() if step.how in _WAITS:
+            yield _WAITS[step.how]
+        case Fault() if FAULTS[step.kind].harmless:
+            yield "faults.straggler"
+        case Fault():
+            yield from ("faults.no_wrong_data", "faults.timeout", "faults.survivors")
+        case Query():
+            yield "groups.identity"
+        case Train():
+            yield "gradients.data_parallel"
+        case Leave():
+            yield "faults.shutdown"
+        case Census():
+            yield "faults.leaks"
+        case Wait() | FreeGroup():
+            yield "buffers.released"
+
+
+def _of_call(call: Call) -> Iterator[str]:
+    collective, dtype = COLLECTIVES[call.op], DTYPES[call.dtype]
+    tensors = collective.has_data and call.api != "object"
+    reduces = tensors and collective.reduces
+    integers = reduces and dtype.kind in ("int", "uint")
+    conditions = {
+        "barrier.waits": not collective.has_data,
+        "values.objects": call.api == "object",
+        "values.moved": tensors and not reduces,
+        "values.reduced": reduces,
+        "values.valid": reduces and dtype.kind == "bool",
+        "values.identical": tensors and call.op == "allreduce",
+        "values.shape": tensors and call.api != "plain",
+        "values.nan_minmax": reduces and call.values == "nan" and call.operator in ("min", "max"),
+        "values.denormals": reduces and call.values == "denormals",
+        "values.integer_overflow": integers and call.values == "random",
+        "values.integer_average": integers and call.operator == "avg",
+        "values.half_average": reduces
+        and not integers
+        and (call.operator, call.values) == ("avg", "extremes"),
+        "buffers.bounds": tensors,
+        "buffers.inputs": tensors and not works_in_place(call),
+        "buffers.overwrite": tensors and not works_in_place(call),
+        "buffers.reduce_input": call.op == "reduce",
+        "buffers.order": is_strided(call.layout),
+        "async.result": call.mode == "async",
+        "async.completed": call.mode == "async",
+        "groups.root": collective.rooted,
+        "groups.outsiders": call.group > 0,
+        "p2p.self": call.form == "self",
+        "gradients.local" if call.api == "autograd_local" else "gradients.adjoint": has_gradient(call),
+        f"misuse.{call.misuse}": bool(call.misuse),
+        form_of(call).clause: bool(form_of(call).clause),
+    }
+    return (clause for clause, applies in conditions.items() if applies)

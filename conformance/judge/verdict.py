@@ -1,0 +1,196 @@
+"""From a trace to a verdict, with the clauses that were broken."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from conformance.capabilities import Capabilities
+from conformance.case import Call, Case, FreeGroup, Step, Wait
+from conformance.execute.messages import Outcome
+from conformance.execute.trace import Answer, Phase, Trace
+from conformance.generate.axes import signature
+from conformance.judge.agreement import across_ranks
+from conformance.specification import CLAUSES, GRAVITY
+from reports.records import Mismatch, Verdict
+
+#: Gravest first. A wrong answer comes before a hang, so that no retry can excuse it.
+_ORDER: tuple[Verdict, ...] = ("crash", "fail", "hang", "error")
+
+
+class Problem(NamedTuple):
+    """A broken clause. For an advisory one, the verdict is `pass`."""
+
+    verdict: Verdict
+    clause: str
+    step: int
+    process: int
+    text: str
+    mismatches: tuple[Mismatch, ...] = ()
+    #: It is a timeout or a lost connection, which a busy machine can cause.
+    timing: bool = False
+
+
+@dataclass
+class Judgement:
+    problems: list[Problem] = field(default_factory=list)
+    advisories: list[Problem] = field(default_factory=list)
+    #: Why the case is unsupported, and at which step.
+    refusal: str = ""
+    refused_step: int = 0
+    skipped: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.problems:
+            return self.problems[0].verdict
+        return "skipped" if self.skipped else "unsupported" if self.refusal else "pass"
+
+
+class _Stakes(NamedTuple):
+    """The clause that each kind of trouble breaks at some step. None is the finding's own, or no trouble."""
+
+    wrong: str | None = None
+    raised: str | None = "refusal.declared"
+    hung: str = "liveness.returns"
+    died: str | None = "liveness.survives"
+
+
+def _all(clause: str, raised: bool = True) -> _Stakes:
+    return _Stakes(clause, clause if raised else None, clause, clause)
+
+
+_STAKES = {
+    "healthy": _Stakes(),
+    "harmless": _all("faults.straggler"),
+    "recovered": _all("faults.recovery"),
+    "broken": _Stakes("faults.no_wrong_data", None, "faults.timeout", "faults.survivors"),
+    "unformed": _all("faults.reconfigure", raised=False),
+    "left": _all("groups.destroyed", raised=False),
+}
+#: Broken by a rank's handling of its own buffers and handles, whatever state the world is in.
+_OWN = ("buffers.bounds", "buffers.inputs", "buffers.released", "async.completed", "groups.identity")
+
+
+def step_at(case: Case, index: int) -> Step | None:
+    """For a wait, the call that it waits for."""
+    step = case.steps[index] if 0 <= index < len(case.steps) else None
+    if isinstance(step, Wait):
+        return next((call for call in case.calls if call.handle == step.handle), None)
+    return step
+
+
+def judge(trace: Trace, capabilities: Capabilities) -> Judgement:
+    judgement = Judgement(
+        skipped=trace.skipped or (trace.missed and f"the fault did not land: {trace.missed}")
+    )
+    for phase in trace.phases[: -1 if judgement.skipped else None]:
+        for problem in _PhaseJudge(trace, phase, capabilities, judgement).problems():
+            required = CLAUSES[problem.clause].required
+            (judgement.problems if required else judgement.advisories).append(problem)
+    judgement.problems.sort(key=lambda p: (_ORDER.index(p.verdict), GRAVITY[p.clause], p.step, p.process))
+    return judgement
+
+
+class _PhaseJudge:
+    def __init__(self, trace: Trace, phase: Phase, capabilities: Capabilities, judgement: Judgement) -> None:
+        self.trace, self.case, self.phase = trace, trace.case, phase
+        self.capabilities, self.judgement = capabilities, judgement
+        self.answers = [answer for _, answer in sorted(phase.answers.items()) if answer.state != "victim"]
+        self.errors: dict[int, list[tuple[int, Outcome]]] = defaultdict(list)
+        for answer in self.answers:
+            for outcome in answer.outcomes:
+                if outcome.error:
+                    self.errors[outcome.step].append((answer.process, outcome))
+
+    def stakes(self, index: int) -> _Stakes:
+        phase, step = self.phase, step_at(self.case, index)
+        stakes = _STAKES[phase.condition]
+        if phase.what == "disconnect" and phase.condition == "broken":
+            return stakes._replace(hung="faults.shutdown")
+        if self.capabilities.fault_model == "ends_job" and phase.condition == "broken":
+            return stakes._replace(died=None)
+        if not isinstance(step, Call) or phase.what != "run":
+            return stakes
+        if step.misuse:
+            return _all(f"misuse.{step.misuse}", raised=False)
+        if step.form == "self":
+            return _all("p2p.self")._replace(wrong=None)
+        if step.group and FreeGroup(step.group) in self.case.steps[:index]:
+            return _STAKES["left"]
+        spared = phase.fault and not set(phase.fault.victims) & set(self.case.ranks(step.group))
+        if step.group and spared and "isolated_groups" in self.capabilities.promises:
+            return _all("faults.isolation")._replace(died="faults.survivors")
+        return stakes
+
+    def problems(self) -> Iterator[Problem]:
+        for answer in self.answers:
+            yield from self._findings(answer)
+            yield from self._fate(answer)
+        yield from self._errors()
+        for clause, step, process, text in across_ranks(self.trace, self.phase):
+            wrong = self.stakes(step).wrong if clause in ("barrier.waits", "misuse") else None
+            yield Problem("fail", wrong or clause, step, process, text)
+
+    def _findings(self, answer: Answer) -> Iterator[Problem]:
+        for outcome in answer.outcomes:
+            for finding in outcome.findings:
+                stakes, clause = self.stakes(outcome.step), finding.clause
+                misuse = (stakes.wrong or "").startswith("misuse")
+                if clause == "refusal.untouched" and (outcome.disconnection or not stakes.raised):
+                    continue
+                if CLAUSES[clause].required and (clause not in _OWN or misuse):
+                    refused = any(not each.disconnection for _, each in self.errors.get(outcome.step, ()))
+                    clause = stakes.wrong or ("refusal.no_wrong_data" if refused else clause)
+                yield Problem(
+                    "fail", clause, outcome.step, answer.process, finding.text, tuple(finding.mismatches)
+                )
+
+    def _where(self, index: int) -> str:
+        step = step_at(self.case, index)
+        if self.phase.what != "run":
+            return {"start": "start-up", "tidy": "free_group"}.get(self.phase.what, self.phase.what)
+        name = step.op if isinstance(step, Call) else type(step).__name__
+        return name if len(self.case.steps) == 1 else f"step {index} ({name})"
+
+    def _fate(self, answer: Answer) -> Iterator[Problem]:
+        if answer.state not in ("died", "hung"):
+            return
+        stakes, rank, where = self.stakes(answer.step), answer.process, self._where(answer.step)
+        if answer.state == "died" and stakes.died:
+            yield Problem(
+                "crash", stakes.died, answer.step, rank, f"rank {rank} died in {where}: {answer.exit}"
+            )
+        elif answer.state == "hung":
+            step = step_at(self.case, answer.step)
+            outsider = isinstance(step, Call) and step.outsiders and rank not in self.case.ranks(step.group)
+            text = f"rank {rank} gave no answer in {where} within {self.phase.allowance:.3g} s"
+            yield Problem("hang", "groups.outsiders" if outsider else stakes.hung, answer.step, rank, text)
+
+    def _errors(self) -> Iterator[Problem]:
+        """Only the first cause counts: peers of a rank that refuses or dies are bound to lose it."""
+        errors = [
+            each for step in sorted(self.errors) if self.stakes(step).raised for each in self.errors[step]
+        ]
+        refusals = [(process, outcome) for process, outcome in errors if not outcome.disconnection]
+        if not errors or any(answer.state == "died" for answer in self.answers):
+            return
+        process, outcome = (refusals or errors)[0]
+        step, clause = step_at(self.case, outcome.step), self.stakes(outcome.step).raised
+        assert clause is not None
+        ranks = [str(each) for each, other in refusals or errors if other.step == outcome.step]
+        text = f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)} raised in {self._where(outcome.step)}: {outcome.error}"
+        axes = signature(self.case, step) if step else {}
+        unimplemented = outcome.error.startswith("NotImplementedError") and not axes
+        if self.phase.what == "tidy" and unimplemented:
+            return
+        # A call that this world has been seen to offer cannot be refused for want of support.
+        undeclared = clause == "refusal.declared" and bool(axes) and not self.capabilities.declares(axes)
+        if clause == "p2p.self" or (refusals and (outcome.absent or unimplemented or undeclared)):
+            self.judgement.refusal = (
+                outcome.error.partition(": ")[2] or outcome.error if outcome.absent else text
+            )
+            self.judgement.refused_step = outcome.step
+            if clause != "p2p.self":
+                return
+        yield Problem("error", clause, outcome.step, process, text, timing=not refusals)

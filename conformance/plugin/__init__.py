@@ -1,0 +1,78 @@
+"""The pytest plugin. It is never loaded by itself: a `conftest.py` or `collconf run` turns it on.
+
+The controller starts the backends and writes the results. The workers, or without xdist the controller itself,
+collect and run the cases.
+"""
+
+import os
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+
+from conformance.errors import HarnessError, UsageError
+from conformance.execute.eligibility import RANK_BYTES
+from conformance.flags import FLAGS, read_options
+from conformance.plugin.controller import Controller
+from conformance.plugin.worker import SUITE, Briefing, Worker
+from conformance.startup import largest_world
+from reports.text import printable
+
+#: What a worker needs besides its ranks: itself, and the buffers of cases that do not take turns.
+_WORKER_BYTES = 600 * 2**20
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("collconf", "collective conformance")
+    for name, flag in FLAGS.items():
+        if flag.metavar:
+            group.addoption(
+                name, action="append" if flag.repeatable else "store", metavar=flag.metavar, help=flag.help
+            )
+        else:
+            group.addoption(name, action="store_true", help=flag.help)
+
+
+def _runs_suite(config: pytest.Config) -> bool:
+    paths = [(config.invocation_params.dir / arg.partition("::")[0]).resolve() for arg in config.args]
+    return any(SUITE.is_relative_to(path) or path.is_relative_to(SUITE) for path in paths)
+
+
+def worker_count(cores: int, memory: int, world: int) -> int:
+    """Two workers even on two cores, since ranks mostly wait for each other; beyond that, a core a rank."""
+    by_cores = max(min(cores, 2), cores // min(world, 4))
+    return max(1, min(by_cores, memory // (_WORKER_BYTES + world * RANK_BYTES)))
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    if not _runs_suite(config) or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    try:
+        options = read_options(vars(config.option), cores)
+    except UsageError:
+        return 0
+    if (
+        options.cases
+        and len(options.cases) * options.repeat <= 20
+        and not set("*?[") & set("".join(options.cases))
+    ):
+        # Starting workers would take longer than these few cases.
+        return 0
+    return worker_count(cores, psutil.virtual_memory().available, largest_world(options))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.help or config.option.markers or not _runs_suite(config):
+        return
+    if briefing := getattr(config, "workerinput", {}).get("collconf"):
+        config.pluginmanager.register(Worker(msgspec.json.decode(briefing, type=Briefing)))
+        return
+    try:
+        controller = Controller(config, Path(config.invocation_params.dir))
+    except (UsageError, HarnessError) as error:
+        raise pytest.UsageError(printable(str(error))) from None
+    config.pluginmanager.register(controller)
+    config.pluginmanager.register(Worker(controller.briefing))

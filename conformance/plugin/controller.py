@@ -1,0 +1,203 @@
+"""The controller's part in a run: start the backends, record every case, and close with a summary."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from conformance import catalog
+from conformance.cluster import Cluster
+from conformance.errors import HarnessError, UsageError
+from conformance.flags import backend_specs, read_options, report_directory
+from conformance.plugin.worker import SUITE, Briefing, CaseItem, Delivery
+from conformance.record.known import Globs
+from conformance.record.ledger import Ledger
+from conformance.record.results import ResultsFile, check_directory
+from conformance.record.toml_files import check_writable
+from conformance.startup import Backends
+from reports.text import printable
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, directory: Path) -> None:
+        self.config, given = config, vars(config.option)
+        self.stack = contextlib.ExitStack()
+        config.add_cleanup(self.stack.close)
+        if threading.current_thread() is threading.main_thread():
+            self.stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
+        cluster = Cluster.current
+        options = replace(read_options(given, Cluster.slots()), live=given["capture"] == "no")
+        named = [catalog.build(case_id) for case_id in sorted(Globs(options.cases).exact)]
+        if named and not options.devices:
+            options = replace(options, devices=tuple(dict.fromkeys(case.device for case in named)))
+        self.outputs = {
+            name: directory / given[name] for name in ("write_expect", "write_capabilities") if given[name]
+        }
+        for name, path in self.outputs.items():
+            check_writable(path, f"--{name.replace('_', '-')}")
+        specs = backend_specs(given)
+        if "write_capabilities" in self.outputs and (len(specs) > 1 or specs == ("all",)):
+            raise UsageError("--write-capabilities takes one backend at a time")
+        check_directory(report_directory(given))
+        self.backends = Backends(
+            specs, options, cluster.start if cluster else None, cluster.host if cluster else ""
+        )
+        self.stack.callback(self.backends.close)
+        turn = self.stack.enter_context(open(os.memfd_create("collconf-turn"), "rb"))  # noqa: SIM115
+        self.briefing = Briefing(options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}")
+        self.ledger = None
+        if not config.option.collectonly:
+            results = self.stack.enter_context(contextlib.closing(ResultsFile(report_directory(given))))
+            self.ledger = Ledger(results, options, self.backends.targets, self._pytest_filters())
+            self.ledger.notes += [
+                f"{spec} was left out: {why}" for spec, why in self.backends.left_out.items()
+            ]
+        self.session: pytest.Session | None = None
+        self.abort: Delivery | None = None
+        self.interrupted = False
+        self.closing: list[str] = []
+        # The summary groups failures into findings, in place of a traceback and a line for each.
+        if config.option.tbstyle == "auto":
+            config.option.tbstyle = "no"
+        if config.option.reportchars == "fE":
+            config.option.reportchars = "E"
+        if hasattr(config.option, "maxschedchunk") and config.option.maxschedchunk is None:
+            # Neighbouring cases cost about the same, so large chunks would leave one worker with all the slow ones.
+            config.option.maxschedchunk = 40
+
+    def _pytest_filters(self) -> list[str]:
+        option = self.config.option
+        given = {
+            "-k": option.keyword,
+            "-m": option.markexpr,
+            "--deselect": option.deselect,
+            "--ignore": option.ignore,
+        }
+        filters = [f"{flag} {value}" for flag, value in given.items() if value]
+        filters += [
+            flag for flag, name in (("--lf", "lf"), ("--sw", "stepwise")) if getattr(option, name, False)
+        ]
+        return filters + [
+            arg for arg in self.config.args if Path(arg.partition("::")[0]).resolve().parent == SUITE
+        ]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["collconf"] = msgspec.json.encode(self.briefing)
+
+    def pytest_report_header(self) -> list[str]:
+        lines = [f"collconf: {self.briefing.options.profile} profile, seed {self.briefing.options.seed}"]
+        for target in self.briefing.targets:
+            library = target.description.library
+            lines.append(
+                f"backend {target.spec}: {library.name} {library.version} on {', '.join(target.devices)}"
+            )
+        return [printable(line) for line in lines]
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self.session = session
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if self.ledger:
+            self.ledger.planned = sum(isinstance(item, CaseItem) for item in session.items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        if self.ledger:
+            self.ledger.planned = sum(node_id.endswith("]") and "/w" in node_id for node_id in ids)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # The terminal keeps every report, so the record is taken off it.
+        text = report.__dict__.pop("collconf", None)
+        if self.abort or self.interrupted or not self.ledger:
+            return
+        if text is None:
+            if report.when == "???":
+                self._end(Delivery(abort=f"an xdist worker died in {report.nodeid}"))
+            return
+        delivery = msgspec.json.decode(text, type=Delivery)
+        try:
+            if delivery.examined:
+                self.ledger.enter(delivery.examined, delivery.loaded)
+            else:
+                self._end(delivery)
+        except HarnessError as error:
+            self._end(Delivery(abort=str(error)))
+
+    def _end(self, abort: Delivery) -> None:
+        self.abort = abort
+        self.backends.close()
+        for session in (self.session, self.config.pluginmanager.getplugin("dsession")):
+            if session:
+                session.shouldstop = "collconf cannot go on"
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        # xdist also stops this way after -x. Without their ranks, the workers' current cases end at once.
+        self.interrupted = excinfo.type is KeyboardInterrupt
+        self.backends.close()
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        # A second Ctrl-C must not cost the report.
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self.stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        if self.ledger:
+            try:
+                self._conclude(session, self.ledger)
+            except (HarnessError, OSError) as error:
+                self.abort = self.abort or Delivery(abort=str(error))
+                session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
+        yield
+        self.backends.close()
+
+    def _conclude(self, session: pytest.Session, ledger: Ledger) -> None:
+        code = pytest.ExitCode
+        status = "finished" if ledger.counts.total() >= ledger.planned else "stopped"
+        if self.abort or session.exitstatus == code.INTERNAL_ERROR:
+            status = "aborted"
+            session.exitstatus = code.USAGE_ERROR if self.abort and self.abort.usage else code.INTERNAL_ERROR
+            ledger.notes += [f"the run was aborted: {self.abort.abort}"] if self.abort else []
+        elif self.interrupted:
+            status = "interrupted"
+        elif ledger.unexpected:
+            session.exitstatus = code.TESTS_FAILED
+        elif ledger.planned and ledger.counts["skipped"] == ledger.planned:
+            session.exitstatus = code.NO_TESTS_COLLECTED
+        if status == "finished" and ledger.find_stale() and session.exitstatus == code.OK:
+            session.exitstatus = code.TESTS_FAILED
+        if not ledger.results.started and not self.interrupted:
+            return
+        ledger.close(status, int(session.exitstatus))
+        if status in ("finished", "stopped"):
+            self.closing = ledger.write(**self.outputs)
+        # pandas takes a while to import, and only this process needs it.
+        from reports.publish import publish
+
+        self.closing.append(f"report: {publish([ledger.results.path], ledger.results.directory)}")
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.ledger and self.ledger.results.started and self.closing:
+            from reports.terminal import summary
+
+            terminalreporter.section("conformance")
+            width = terminalreporter._tw.fullwidth
+            text = summary([self.ledger.results.path], width=width, colour=terminalreporter.hasmarkup)
+            terminalreporter.write_line(text.rstrip("\n"))
+        for line in self.closing:
+            terminalreporter.write_line(printable(line))
+        if self.abort:
+            terminalreporter.write_line(
+                printable(f"collconf was aborted: {self.abort.abort}"), red=True, bold=True
+            )

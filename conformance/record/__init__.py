@@ -1,0 +1,1 @@
+"""Step 5: a verdict meets the known failures, and becomes a line of the results file."""

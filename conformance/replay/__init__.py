@@ -1,0 +1,1 @@
+"""Running one case again: verbosely, or as a script that needs no harness."""

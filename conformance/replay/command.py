@@ -1,0 +1,82 @@
+"""`collconf replay`."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from conformance import catalog
+from conformance.case import Case
+from conformance.errors import UsageError
+from conformance.examiner import Examiner
+from conformance.execute.runner import Runner
+from conformance.flags import backend_specs, read_options
+from conformance.record.toml_files import check_writable
+from conformance.replay.saved import earlier_cases, read_counterexample
+from conformance.replay.transcript import transcript
+from conformance.startup import Backends
+from reports.records import FAILING
+from reports.text import printable
+
+
+def replay_case(
+    what: str,
+    given: dict[str, Any],
+    script: Path | None,
+    history: Path | None,
+    debug_rank: int | None,
+    live: bool,
+) -> int:
+    """The exit status."""
+    if Path(what).is_file() or what.endswith(".json"):
+        saved = read_counterexample(Path(what))
+        case = saved.counterexample
+        given = given | {
+            "backend": given["backend"] or [saved.backend],
+            "seed": given["seed"] or str(saved.seed),
+        }
+    else:
+        case = catalog.build(what.strip().lower())
+    specs = backend_specs(given)
+    if len(specs) > 1 or specs == ("all",):
+        raise UsageError("replay takes one backend")
+    if debug_rank is not None and debug_rank >= case.world_size:
+        raise UsageError(f"--debug-rank: this case has ranks 0 to {case.world_size - 1}")
+    if script:
+        check_writable(script, "--script")
+    options = replace(
+        read_options(given),
+        devices=(case.device,),
+        world_sizes=(case.world_size,),
+        live=live,
+        debug_rank=debug_rank,
+    )
+    earlier: list[tuple[Case, int]] = []
+    if history:
+        seed = None if given["seed"] is None else options.seed
+        earlier, seed = earlier_cases(history, case.id, specs[0] if given["backend"] else None, seed)
+        options = replace(options, seed=seed)
+    with contextlib.closing(Backends(specs, options)) as backends:
+        target = backends.targets[0]
+        # Someone who names a case wants it run.
+        target.known = [entry for entry in target.known if entry.run]
+        with contextlib.closing(Runner(target, options, lazy_imports=False)) as runner:
+            examiner = Examiner(runner)
+            if history:
+                click.echo(f"first the {len(earlier)} cases that the same ranks ran before it")
+            for each, seed in earlier:
+                examiner.examine(each, seed)
+            record = examiner.examine(case, options.seed).record
+    if record.counterexample:
+        case = msgspec.convert(record.counterexample, Case)
+    click.echo(transcript(case, record))
+    if script:
+        # It builds the inputs, which takes torch.
+        from conformance.replay.script import write_script
+
+        write_script(script, case, record, target, options)
+        click.echo(printable(f"script: {script}"))
+    return 1 if record.verdict in FAILING or record.required else 5 if record.verdict == "skipped" else 0

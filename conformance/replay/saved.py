@@ -1,0 +1,84 @@
+"""What a replay reads from an earlier run: a counterexample, or the history of a case's ranks."""
+
+import codecs
+from pathlib import Path
+
+import msgspec
+
+from conformance import catalog
+from conformance.case import WORLD, Call, Case, Fault, MakeGroup
+from conformance.collectives import COLLECTIVES
+from conformance.disturb.faults import FAULTS
+from conformance.errors import UsageError
+from conformance.generate.calls import flaw
+from conformance.generate.dtypes import DTYPES, OPERATORS
+from conformance.generate.layouts import is_layout
+from conformance.generate.sizes import is_size
+from reports.reading import ResultsError, read
+from reports.records import FAILING
+
+
+class Saved(msgspec.Struct):
+    backend: str
+    seed: int
+    counterexample: Case
+
+
+def read_counterexample(path: Path) -> Saved:
+    try:
+        saved = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=Saved)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path} is not a saved counterexample: {error}") from None
+    case = saved.counterexample
+    if case.world_size < 1 or not case.steps or "scenario" not in case.axes:
+        raise UsageError(f"{path} is not a saved counterexample: it has no ranks, steps or scenario")
+    for index in range(len(case.steps)):
+        if problem := _step_flaw(case, index):
+            raise UsageError(f"{path}, step {index}: {problem}")
+    return saved
+
+
+def _step_flaw(case: Case, index: int) -> str | None:
+    """People edit counterexamples to narrow them down."""
+    step = case.steps[index]
+    made = {WORLD, *(each.group for each in case.steps[:index] if isinstance(each, MakeGroup))}
+    if isinstance(step, Fault) and step.kind not in FAULTS:
+        return f"there is no fault {step.kind!r}"
+    if isinstance(step, MakeGroup) and not (step.ranks and set(step.ranks) <= set(range(case.world_size))):
+        return "the group's ranks are not in the world"
+    if not isinstance(step, Call):
+        return None
+    known = {
+        "op": step.op in COLLECTIVES,
+        "dtype": step.dtype in DTYPES,
+        "operator": step.operator in OPERATORS,
+        "size": is_size(step.size),
+        "layout": is_layout(step.layout),
+        "group": step.group in made,
+    }
+    if unknown := [name for name, fine in known.items() if not fine]:
+        return f"there is no {unknown[0]} {getattr(step, unknown[0])!r}"
+    return None if case.disruptive else flaw(step, len(case.ranks(step.group)))
+
+
+def earlier_cases(
+    results: Path, case_id: str, backend: str | None, seed: int | None
+) -> tuple[list[tuple[Case, int]], int]:
+    """The cases, with their seeds, that ran before a case on the same ranks; and the case's own seed."""
+    try:
+        runs = read(results / "results.jsonl" if results.is_dir() else results)
+    except ResultsError as error:
+        raise UsageError(str(error)) from None
+    found = [
+        (run.cases[:place], record)
+        for run in runs
+        for place, record in enumerate(run.cases)
+        if record.case == case_id and backend in (None, record.backend) and seed in (None, record.seed)
+    ]
+    if not found:
+        raise UsageError(f"{results} has no record of {case_id}" + (f" on {backend}" if backend else ""))
+    before, record = max(found, key=lambda each: each[1].verdict in FAILING)
+    same = [each for each in before if record.pool and each.pool == record.pool]
+    return [(catalog.build(each.case), each.seed) for each in same], record.seed

@@ -1,0 +1,127 @@
+"""Sub-groups of every shape: true ranks and sizes, honoured roots, untouched non-members, and their ends."""
+
+from collections.abc import Iterator
+
+from conformance.case import (
+    WORLD,
+    Call,
+    Case,
+    Census,
+    Form,
+    FreeGroup,
+    Leave,
+    MakeGroup,
+    Query,
+    Step,
+    Sync,
+    Wait,
+)
+from conformance.collectives import COLLECTIVES
+from conformance.generate.covering import Axis
+from conformance.generate.groups import GROUP_SHAPES
+from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
+from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.suite.values import ADDRESSING, MODE, OPERATOR, ROOT
+
+GROUP = Axis(
+    "group",
+    common=("tail", "strided", "unsorted", "head"),
+    costly=("overlapping", "nested", "whole"),
+    masking=("alone", "members"),
+)
+
+
+def _identity(world: int, shape: str) -> list[Step] | None:
+    placed = on_group(shape, world)
+    return placed and [*placed[0], Query(WORLD), *(Query(made.group) for made in placed[0])]
+
+
+def _interleaved(world: int, op: str, mode: str) -> list[Step] | None:
+    """Calls on two overlapping groups and on the world take turns, or are in flight together."""
+    if not (placed := on_group("overlapping", world)):
+        return None
+    sizes = {WORLD: world} | {made.group: len(made.ranks) for made in placed[0]}
+    calls = []
+    for turn, group in enumerate((1, 2, WORLD) * 3, 1):
+        name = EVERY_OP[turn] if op == MIXED else op
+        fields = {"mode": mode, "handle": turn} if mode == "async" else {}
+        calls.append(usual(name, sizes[group], turn, group=group, optional=op == MIXED, **fields))
+    waits = [Wait(call.handle) for call in reversed(calls) if call and call.handle]
+    return [*placed[0], *filter(None, calls), *waits]
+
+
+def _churn(world: int, ranks: str) -> list[Step] | None:
+    """Groups are made and destroyed again and again, beside one that stays."""
+    if world < 3:
+        return None
+    steps: list[Step] = [MakeGroup(1, (0, world - 1))]
+    for turn in range(2, 25):
+        out = 0 if ranks == "same" else (0, world - 1)[turn % 2]
+        steps += [MakeGroup(turn, tuple(rank for rank in range(world) if rank != out)), Query(turn)]
+        steps += [Call("allreduce", group=turn), Sync(), FreeGroup(turn), Call("allreduce", group=1)]
+        steps += [Census()] if turn in (4, 24) else []
+    return steps
+
+
+def _destroyed(world: int, op: str, shape: str) -> list[Step] | None:
+    """A call on a group that is gone gives the right data or an error. It may not crash or hang."""
+    if not (placed := on_group(shape, world)):
+        return None
+    groups, group, ranks = placed
+    if not (call := usual(op, len(ranks), group=group)):
+        return None
+    end: list[Step] = [FreeGroup(group), Sync()] if groups else [Leave()]
+    return [*(() if groups else [Form(ranks)]), *groups, call, Sync(), *end, call]
+
+
+def _mixed(world: int, shape: str) -> list[Step] | None:
+    placed = on_group(shape, world)
+    return placed and [
+        *placed[0],
+        *series(MIXED, len(placed[2]), 20, group=placed[1]),
+        *series(MIXED, world, 3),
+    ]
+
+
+IDENTITY = Family("identity", {"group": ("world", *GROUP_SHAPES)}, _identity)
+INTERLEAVED = Family("interleaved", {"op": (MIXED, *EVERY_OP), "mode": ("blocking", "async")}, _interleaved)
+CHURN = Family("churn", {"group": ("same", "varied")}, _churn)
+DESTROYED = Family("destroyed", {"op": EVERY_OP, "group": ("tail", "world")}, _destroyed)
+SUBGROUP = Family("subgroup", {"group": tuple(GROUP_SHAPES)}, _mixed)
+FAMILIES = (IDENTITY, INTERLEAVED, CHURN, DESTROYED, SUBGROUP)
+
+
+def cases(scope: Scope) -> Iterator[Case]:
+    if scope.tier == SMOKE:
+        yield from IDENTITY.cases(scope, scope.near(4))
+        yield from SUBGROUP.cases(scope, scope.near(4))
+        yield from INTERLEAVED.cases(scope, scope.near(3), op=[MIXED, "allreduce"])
+        yield from DESTROYED.cases(scope, scope.near(3), op=["allreduce"], group=["tail"])
+    else:
+        worlds = scope.near(3, 4) if scope.tier == DEFAULT else scope.worlds
+        yield from IDENTITY.cases(scope, scope.worlds)
+        yield from SUBGROUP.cases(scope, scope.worlds)
+        yield from INTERLEAVED.cases(scope, worlds)
+        yield from CHURN.cases(scope, scope.near(3))
+        few = ("allreduce", "broadcast", "sendrecv") if scope.tier == DEFAULT else EVERY_OP
+        yield from DESTROYED.cases(scope, scope.near(3), op=few)
+    worlds_with_groups = tuple(world for world in scope.worlds if world >= 3) or scope.worlds
+    for op in COLLECTIVES:
+        form = form_axis(op)
+        assert form is not None
+        data = [Axis("dtype", ("float32", "int64")), Axis("size", ("n30", "n3", "n1000"), masking=("empty",))]
+        outsiders = Axis("outsiders", (False,), (True,))
+        axes = [GROUP, form, OPERATOR, ROOT, MODE, ADDRESSING, outsiders, *data]
+        calls = Calls(op, Scope(scope.tier, scope.device, worlds_with_groups), axes)
+        if scope.tier == SMOKE:
+            yield from calls.cases(
+                calls.plain("root", "addressing"), calls.plain("outsiders"), calls.spread("operator")
+            )
+        elif scope.tier == DEFAULT:
+            yield from calls.cases(
+                calls.plain(), calls.spread("group", "root"), calls.spread("group", "outsiders")
+            )
+            yield from calls.cases(calls.spread("group", "operator") if op == "allreduce" else ())
+            yield from calls.cases(*(calls.spread(name) for name in ("form", "operator", "size", "world")))
+        else:
+            yield from calls.cases(calls.pairwise())

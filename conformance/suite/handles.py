@@ -1,0 +1,68 @@
+"""Handles: the ways to wait, and many operations in flight."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from conformance.case import Case, Pause, Step, Wait
+from conformance.collectives import COLLECTIVES
+from conformance.generate.programs import EVERY_OP, MIXED, series, usual
+from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+
+_SIZES = {
+    "same": ("n30",),
+    "varied": ("n1000", "n1", "64kib", "n30", "empty"),
+    "large": ("1mib", "n30", "1mib"),
+}
+
+
+def _handle(world: int, op: str, how: str) -> list[Step] | None:
+    """One rank comes late, so the others' handles cannot be complete yet. The last pause shows late writes."""
+    form = {"form": "plain"} if op == "sendrecv" else {}
+    call = usual(op, world, 0, mode="async", handle=1, **form)
+    return call and [Pause(0, 0.02), call, Wait(1, how), Pause(world - 1, 0.02)]  # type: ignore[arg-type]
+
+
+def _in_flight(world: int, op: str, count: str, sizes: str, order: str) -> list[Step] | None:
+    calls = []
+    for turn, call in enumerate(series(op, world, int(count), mode="async")):
+        size = _SIZES[sizes][turn % len(_SIZES[sizes])] if COLLECTIVES[call.op].has_data else call.size
+        calls.append(replace(call, handle=turn + 1, size=size))
+    handles = [call.handle for call in calls]
+    waits = {
+        "forward": handles,
+        "backward": handles[::-1],
+        "shuffled": sorted(handles, key=lambda h: h * 37 % 11),
+    }
+    # With one rank late, everything is queued on the others before anything can finish.
+    return [Pause(world - 1, 0.01), *calls, *(Wait(handle) for handle in waits[order])] if calls else None
+
+
+HANDLE = Family("handle", {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback")}, _handle)
+IN_FLIGHT = Family(
+    "inflight",
+    {
+        "op": (MIXED, *EVERY_OP),
+        "count": ("2", "10", "70", "300"),
+        "sizes": tuple(_SIZES),
+        "wait": ("forward", "backward", "shuffled"),
+    },
+    _in_flight,
+)
+FAMILIES = (HANDLE, IN_FLIGHT)
+
+
+def cases(scope: Scope) -> Iterator[Case]:
+    if scope.tier == SMOKE:
+        yield from HANDLE.cases(scope, scope.near(2), op=["allreduce"])
+        yield from HANDLE.cases(scope, scope.near(3), wait=["wait"])
+        yield from IN_FLIGHT.cases(scope, scope.near(3), count=["10"], sizes=["same"], wait=["backward"])
+    elif scope.tier == DEFAULT:
+        yield from HANDLE.cases(scope, scope.near(2))
+        yield from IN_FLIGHT.cases(scope, scope.near(2), count=["2", "10"], sizes=["same", "varied"])
+        yield from IN_FLIGHT.cases(scope, scope.near(4), count=["10"], wait=["shuffled"])
+        yield from IN_FLIGHT.cases(scope, scope.near(2), count=["70"], sizes=["same"], wait=["shuffled"])
+    else:
+        yield from HANDLE.cases(scope, scope.worlds)
+        yield from IN_FLIGHT.cases(scope, scope.near(2, 3, 8), count=["2", "10", "70"])
+        yield from IN_FLIGHT.cases(scope, scope.near(3), count=["300"], sizes=["same"])

@@ -1,0 +1,97 @@
+"""Survivors form a new world in the same processes. It is right, and nothing of the old one is left."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from conformance.case import Call, Case, Census, Fault, Form, Leave, Step, Sync
+from conformance.disturb.faults import FAULTS
+from conformance.generate.programs import core_calls, series
+from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+
+STYLES = ("recreate", "reconfigure")
+CHANGES = ("smaller", "replaced", "larger", "permuted")
+CYCLES = 20
+_PROBE = Call("allreduce", optional=True)
+
+
+def _recovery(world: int, style: Any, name: str, change: str) -> list[Step] | None:
+    if world < 2 or (style, name) == ("reconfigure", "storeloss"):
+        return None
+    everyone = tuple(range(world))
+    # Rank 0 is the victim, so that every survivor's rank changes.
+    survivors = everyone[1:]
+    kept = everyone if name == "none" or FAULTS[name].rejoins else survivors
+    members = {
+        "smaller": survivors,
+        "replaced": (world, *survivors),
+        "larger": (*kept, *range(world, 2 * world + 1 - len(kept))),
+        "permuted": (*kept[1:], kept[0]),
+    }[change]
+    # The ring leaves messages that were never received, which must not reach the new world.
+    old = [Call("sendrecv", "ring", optional=True), _PROBE]
+    fault = [] if name == "none" else [Fault(name, (0,))]
+    return [Form(everyone), _PROBE, *fault, *old, Form(members, style), *core_calls(len(members)), Leave()]
+
+
+def _contract(world: int, rule: str) -> list[Step] | None:
+    if world < 2:
+        return None
+    everyone = tuple(range(world))
+    first, again = [Form(everyone), _PROBE], Form(everyone[::-1], "reconfigure")
+    steps: dict[str, list[Step]] = {
+        "unconfigured": [Form(everyone, "prepare"), *core_calls(world), again],
+        "ordered": [*first, again],
+        "unordered": [*first, Form(everyone, "reconfigure", ordered=False)],
+        "reused": [*first, again, _PROBE, Form(everyone, "reconfigure", reuse_uuid=True), _PROBE, again],
+        "missing": [*first, Fault("skip", (world - 1,), "pending"), again, _PROBE, again],
+    }
+    return [*steps[rule], *core_calls(world), Leave()]
+
+
+def _cycles(world: int, style: Any, name: str) -> list[Step] | None:
+    """Three cycles come before the first census, for what a library sets up only once."""
+    if world < 2:
+        return None
+    members = tuple(range(world))
+    call = Call("allreduce", size="1mib", optional=True)
+    steps: list[Step] = [Form(members), call]
+    for turn in range(CYCLES + 3):
+        if name != "none":
+            steps += [Fault(name, members[-1:]), call]
+            members = (*members[:-1], members[-1] + 1)
+        steps += [Form(members, style), call, *([Census()] if turn in (2, CYCLES + 2) else [])]
+    return steps
+
+
+def _pinned(world: int, op: str, mode: str) -> list[Step] | None:
+    calls = list(series(op, world, 2 * CYCLES, data="1mib", mode=mode))
+    return [*calls[:8], Census(), *calls[8:], Sync(), Census()] if calls else None
+
+
+_CAUSES = ("none", "kill", "exit", "stop", "skip", "late", "abort", "partition", "storeloss")
+RECOVERY = Family("recovery", {"style": STYLES, "fault": _CAUSES, "recovery": CHANGES}, _recovery)
+CONTRACT = Family(
+    "reconfigure", {"recovery": ("unconfigured", "ordered", "unordered", "reused", "missing")}, _contract
+)
+CYCLING = Family("cycles", {"style": STYLES, "fault": ("none", "kill")}, _cycles)
+PINNED = Family("pinned", {"op": ("allreduce", "broadcast"), "mode": ("blocking", "async")}, _pinned)
+FAMILIES = (RECOVERY, CONTRACT, CYCLING, PINNED)
+
+
+def cases(scope: Scope) -> Iterator[Case]:
+    three = scope.near(3)
+    if scope.tier == SMOKE:
+        yield from RECOVERY.cases(scope, three, fault=["kill"], recovery=["replaced"])
+        yield from CONTRACT.cases(scope, three, recovery=["unconfigured", "ordered", "unordered"])
+        yield from PINNED.cases(scope, scope.near(2), op=["allreduce"], mode=["async"])
+    elif scope.tier == DEFAULT:
+        yield from RECOVERY.cases(scope, three, fault=["none", "kill"])
+        yield from RECOVERY.cases(scope, three, fault=["stop", "partition"], recovery=["smaller"])
+        yield from RECOVERY.cases(scope, three, fault=["skip", "storeloss"], recovery=["permuted"])
+        yield from CONTRACT.cases(scope, three)
+        yield from CYCLING.cases(scope, scope.near(2))
+        yield from PINNED.cases(scope, scope.near(2))
+    else:
+        yield from RECOVERY.cases(scope, scope.near(2, 3, 4))
+        yield from CONTRACT.cases(scope, scope.near(2, 4, 8))
+        yield from CYCLING.cases(scope, three)

@@ -1,0 +1,32 @@
+"""Hypothesis searches: single calls with free shapes and strides, whole programs, and schedules of faults.
+
+A search is one case with no steps of its own. `deep` ones explore with a fresh seed, which is recorded.
+"""
+
+from collections.abc import Iterator
+
+from conformance.case import Case, Step
+from conformance.collectives import COLLECTIVES
+from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+
+_CALLS = tuple(name for name, collective in COLLECTIVES.items() if collective.has_data)
+
+
+def _search(world: int, op: str, depth: str) -> list[Step] | None:
+    return None if world < 2 and op in ("sendrecv", "schedules") else []
+
+
+SEARCH = Family(
+    "search", {"op": (*_CALLS, "programs", "schedules"), "depth": ("brief", "fixed", "deep")}, _search
+)
+FAMILIES = (SEARCH,)
+
+
+def cases(scope: Scope) -> Iterator[Case]:
+    if scope.tier == SMOKE:
+        yield from SEARCH.cases(scope, scope.near(3), op=["allreduce", "programs"], depth=["brief"])
+    elif scope.tier == DEFAULT:
+        yield from SEARCH.cases(scope, scope.near(3), op=_CALLS, depth=["fixed"])
+        yield from SEARCH.cases(scope, scope.near(2, 4), op=["programs"], depth=["fixed"])
+    else:
+        yield from SEARCH.cases(scope, scope.near(3, 5), depth=["deep"])
