@@ -1,17 +1,34 @@
 """The axes along which cases are pivoted and compared."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from reports.records import CaseRecord
+from reports.text import natural
 
-NON_CONTIGUOUS = frozenset({"stepped", "column", "transposed", "channelslast", "expanded"})
+NON_CONTIGUOUS = frozenset({"stepped", "column", "transposed", "channelslast", "expanded", "free"})
+
+# The values that most readers look for come first; any others follow in natural order.
+_FIRST = {
+    "op": "allreduce allgather alltoall broadcast reduce_scatter sendrecv reduce gather scatter barrier",
+    "dtype": "float32 float64 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool",
+    "operator": "sum avg product min max",
+    "layout": "contiguous offset",
+}
 
 _IN_AN_ID = re.compile(
     r"\b(?:(?P<dtype>bool|b?float[0-9]\w*|u?int[0-9]+|complex[0-9]+)"
     r"|(?P<operator>sum|avg|product|min|max|band|bor|bxor)"
     rf"|(?P<layout>contiguous|offset|{'|'.join(sorted(NON_CONTIGUOUS))}))\b"
 )
+
+
+def ordered(axis: str, values: Iterable[str]) -> list[str]:
+    """The distinct `values` of an axis, in the order in which reports show them."""
+    distinct = set(values)
+    first = [value for value in _FIRST.get(axis, "").split() if value in distinct]
+    return first + sorted(distinct.difference(first), key=natural)
 
 
 def axes_of(record: CaseRecord) -> dict[str, str]:
@@ -40,4 +57,6 @@ def is_ordinary(record: CaseRecord) -> bool:
         and record.case.startswith(f"{record.op}/")
         and axes.get("layout") not in NON_CONTIGUOUS
         and axes.get("api", "plain") == "plain"
+        and axes.get("form", "plain") in ("plain", "single")
+        and axes.get("mode", "blocking") == "blocking"
     )

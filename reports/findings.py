@@ -41,22 +41,33 @@ def _symptoms(record: CaseRecord) -> Iterator[Symptom]:
         yield Symptom((state, record.verdict, "" if reason else _sign(record)), record.clause or "", reason)
     else:
         for clause in dict.fromkeys(record.advisories):
-            yield Symptom(("unexpected" if record.required else "advisory", "advisory", clause), clause)
+            yield Symptom(
+                ("unexpected" if record.required else "advisory", "advisory", clause),
+                clause,
+                indivisible=True,
+            )
 
 
 def _sign(record: CaseRecord) -> str:
-    """How a rank died or what it raised: two signals, or two types of exception, are two faults."""
+    """How a rank died or what it raised: two signals, or two complaints, are two faults."""
     if record.verdict == "crash":
         return min((rank.exit for rank in record.ranks if rank.outcome == "died"), default="")
     if record.verdict == "error":
-        raised = (re.match(r"[A-Za-z_.]*", rank.detail) for rank in record.ranks if rank.outcome == "raised")
-        return min((found[0] for found in raised if found), default="")
+        return min((_gist(rank.detail) for rank in record.ranks if rank.outcome == "raised"), default="")
     return ""
+
+
+def _gist(error: str) -> str:
+    """An exception's type and its first plain words, which leaves out shapes, dtypes, paths and times."""
+    kind, _, text = error[:400].partition(":")
+    words = [word for word in text.split() if re.fullmatch(r"[A-Za-z]+:?", word)]
+    return " ".join([kind, *words[:2]])
 
 
 def _finding(found: Group) -> Finding:
     state, harm, _ = found.symptom.kind
     if harm == "fail":
-        silent = family(found.symptom.clause) in _SILENT_TOPICS or any(c.mismatches for c in found.cases)
+        mostly_wrong = 2 * sum(bool(case.mismatches) for case in found.cases) > len(found.cases)
+        silent = mostly_wrong or family(found.symptom.clause) in _SILENT_TOPICS
         harm = "silent wrong answer" if silent else "broken rule"
     return Finding(**vars(found), state=state, harm=harm)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reports.axes import axes_of
+from reports.axes import axes_of, ordered
 from reports.columns import Column, build_of, start_of
 from reports.reading import Run
 from reports.records import CaseRecord
 from reports.states import state_of
-from reports.text import natural
 
 #: Only the commonest axes get a column, so that a file with an axis for each record stays cheap.
 MAX_AXES = 40
@@ -43,7 +42,7 @@ _FIELDS: dict[str, Any] = {
     "recovery_seconds": float,
 }
 
-#: The counts of each state, by row and then by column.
+#: The counts of each state, by collective and then by column.
 Matrix = dict[str, dict[str, dict[str, int]]]
 
 
@@ -54,8 +53,10 @@ def axes_frame(records: Sequence[CaseRecord]) -> pd.DataFrame:
     own = {name: list(map(attrgetter(name), records)) for name in ("op", "world_size", "device")}
     names = sorted({"dtype", "operator", "layout", *commonest} - set(own))
     frame = pd.DataFrame(axes, columns=names, dtype=object)
-    columns = {name: pd.Series(values, dtype=object) for name, values in own.items()} | dict(frame.items())
-    return pd.DataFrame({name: _categorical(values) for name, values in columns.items()})
+    columns = {name: pd.Series(values, dtype=object) for name, values in own.items()} | {
+        name: frame[name] for name in names
+    }
+    return pd.DataFrame({name: _categorical(name, values) for name, values in columns.items()})
 
 
 def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFrame:
@@ -83,20 +84,20 @@ def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFram
 
 
 def matrix(results: Sequence[tuple[str, str, str]]) -> Matrix:
-    """Count results, each given as its row, its column and its state. Rows come in natural order."""
+    """Count results, each given as its collective, its column and its state."""
     frame = pd.DataFrame(results, columns=["row", "column", "state"], dtype=object)
-    cells: Matrix = {row: {} for row in sorted(frame["row"].unique(), key=natural)}
+    cells: Matrix = {row: {} for row in ordered("op", frame["row"].unique())}
     for row, column, state, count in frame.value_counts().reset_index().itertuples(index=False):
         cells[row].setdefault(column, {})[state] = int(count)
     return cells
 
 
-def _categorical(values: "pd.Series[Any]") -> "pd.Categorical[str]":
-    """`values` as text, with the categories in natural order, so that codes sort as a reader expects."""
+def _categorical(axis: str, values: "pd.Series[Any]") -> "pd.Categorical[str]":
+    """`values` as text, with the categories ordered so that codes sort as a reader expects."""
     codes, uniques = pd.factorize(values)
     # A missing value has the code -1, and so finds the last name.
     names = [*map(str, uniques), *[""] * bool((codes < 0).any())]
-    categories = sorted(set(names), key=natural)
+    categories = ordered(axis, names)
     place = {name: index for index, name in enumerate(categories)}
     recoded = np.array([place[name] for name in names], dtype=np.intp)[codes]
     return pd.Categorical.from_codes(recoded, pd.Index(categories, dtype=object))

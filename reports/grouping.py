@@ -7,15 +7,16 @@ collectives where one pattern explains both.
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from reports import traits
-from reports.axes import call_of
+from reports.axes import NON_CONTIGUOUS, call_of, ordered
 from reports.frames import axes_frame
 from reports.records import CaseRecord
-from reports.text import listing, natural, one_line, plural
+from reports.text import listing, one_line, plural
 from reports.traits import Conditions, Rows
 
 # Beyond this many groups of one symptom there is no pattern to find, and comparing them all is quadratic.
@@ -24,6 +25,7 @@ _MAX_CANDIDATES = 50
 _NEARLY = 0.6
 # But not if they are far rarer there than where the pattern was found.
 _FAR_RARER = 0.1
+_MOST = 0.8
 
 
 class Symptom(NamedTuple):
@@ -32,6 +34,8 @@ class Symptom(NamedTuple):
     clause: str
     #: Why the failure is known. Whoever wrote it has already said what the fault is.
     reason: str = ""
+    #: True where the kind alone names one fault, as an advisory's narrow clause does.
+    indivisible: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Group:
 
     @property
     def ops(self) -> str:
-        return one_line(listing(sorted(set(map(call_of, self.cases)), key=natural), limit=6))
+        return one_line(listing(ordered("op", map(call_of, self.cases)), limit=6))
 
     @property
     def extent(self) -> str:
@@ -95,7 +99,11 @@ def group(
             by_op[call_of(records[row])].append(row)
         for op, own in by_op.items():
             others = _comparable(controls[op], symptom.clause)
-            parts = [np.array(own)] if symptom.reason else traits.separate(space, np.array(own), others)
+            parts = (
+                [np.array(own)]
+                if symptom.reason or symptom.indivisible
+                else traits.separate(space, np.array(own), others)
+            )
             pieces += [_Piece(symptom, part, others, traits.shared(space, part, others)) for part in parts]
     groups = [_group(space, records, joined) for joined in _joined(space, pieces)]
     return sorted(groups, key=lambda each: -len(each.cases))
@@ -125,16 +133,20 @@ def _controls(records: Sequence[CaseRecord], unaffected: Sequence[int]) -> dict[
 
 def _comparable(controls: _Controls, clause: str) -> Rows:
     """The controls that could have broken `clause`: a case without gradients says nothing about them."""
-    rows: list[int] = []
-    for (families, advisories), each in controls.items():
-        if clause not in advisories and (not clause or not families or family(clause) in families):
-            rows += each
-    return np.array(rows, dtype=np.intp)
+    clean = [
+        (families, rows) for (families, advisories), rows in controls.items() if clause not in advisories
+    ]
+    relevant = [rows for families, rows in clean if family(clause) in families]
+    # Any call can be refused, though no pass lists that among its checks.
+    if not relevant or family(clause) == "refusal":
+        relevant = [rows for _, rows in clean]
+    return np.fromiter(chain.from_iterable(relevant), dtype=np.intp)
 
 
 def _joined(space: traits.Space, pieces: list[_Piece]) -> list[list[_Piece]]:
     kinds: dict[Symptom, list[list[_Piece]]] = defaultdict(list)
-    for piece in sorted(pieces, key=lambda piece: -len(piece.rows)):
+    # The best explained go first, since the others are measured against them.
+    for piece in sorted(pieces, key=lambda piece: -len(piece.rows) * _rate(space, piece.conditions, piece)):
         symptom = piece.symptom
         spans_clauses = symptom.reason or family(symptom.clause) == "values"
         groups = kinds[symptom._replace(clause=family(symptom.clause)) if spans_clauses else symptom]
@@ -147,7 +159,10 @@ def _joined(space: traits.Space, pieces: list[_Piece]) -> list[list[_Piece]]:
 
 
 def _same_fault(space: traits.Space, first: _Piece, other: _Piece) -> bool:
-    if first.symptom.reason or all(traits.is_about_contiguity(space, p.conditions) for p in (first, other)):
+    if first.symptom.reason or first.symptom.indivisible:
+        return True
+    strided = traits.strided_axis(space, first.conditions)
+    if strided and NON_CONTIGUOUS.issuperset(space.named(strided, space.count(strided, other.rows) > 0)):
         return True
     if not first.conditions and first.symptom.clause != other.symptom.clause:
         return False
@@ -164,11 +179,32 @@ def _rate(space: traits.Space, conditions: Conditions, piece: _Piece) -> float:
 
 
 def _group(space: traits.Space, records: Sequence[CaseRecord], pieces: list[_Piece]) -> Group:
-    rows = np.unique(np.concatenate([piece.rows for piece in pieces]))
-    controls = np.unique(np.concatenate([piece.controls for piece in pieces]))
+    rows, _ = _pooled(pieces)
     clauses: Counter[str] = Counter()
     for piece in pieces:
         clauses[piece.symptom.clause] += len(piece.rows)
     cases = sorted((records[row] for row in rows.tolist()), key=_smallness)
     named = [clause for clause, _ in clauses.most_common() if clause]
-    return Group(pieces[0].symptom, named, cases, *traits.describe(space, rows, controls))
+    return Group(pieces[0].symptom, named, cases, *_description(space, pieces))
+
+
+def _pooled(pieces: list[_Piece]) -> tuple[Rows, Rows]:
+    rows, controls = zip(*((piece.rows, piece.controls) for piece in pieces), strict=True)
+    return np.unique(np.concatenate(rows)), np.unique(np.concatenate(controls))
+
+
+def _description(space: traits.Space, pieces: list[_Piece]) -> tuple[str, int]:
+    """What the cases share, and how many controls do too; or what most share, if that says far more."""
+    rows, controls = _pooled(pieces)
+    conditions = traits.shared(space, rows, controls)
+    spared = len(space.within(conditions, controls))
+    if spared > len(rows):
+        main: list[_Piece] = []
+        for piece in sorted(pieces, key=lambda piece: -len(piece.rows)):
+            if sum(len(each.rows) for each in main) < _MOST * len(rows):
+                main.append(piece)
+        most, theirs = _pooled(main)
+        narrower = traits.shared(space, most, theirs)
+        if narrower and len(space.within(narrower, theirs)) <= len(most):
+            return traits.describe(space, narrower, most, theirs, "mostly"), 0
+    return traits.describe(space, conditions, rows, controls, "only"), spared

@@ -94,7 +94,11 @@ def _coded(items: Iterable[_T]) -> dict[str, Any]:
 
 def _has_evidence(record: CaseRecord) -> bool:
     timed = record.detection_seconds is not None or record.recovery_seconds is not None
-    return state_of(record) != "pass" or timed or bool(record.message or record.note or record.timeline)
+    return (
+        state_of(record) != "pass"
+        or timed
+        or bool(record.message or record.note or record.timeline or record.ranks)
+    )
 
 
 def _evidence(report: Report, position: dict[str, int], budget: int) -> tuple[list[str], list[Any], int]:

@@ -94,21 +94,27 @@ def separate(space: Space, failing: Rows, passing: Rows) -> list[Rows]:
     return parts
 
 
-def is_about_contiguity(space: Space, conditions: Conditions) -> bool:
-    return "layout" in conditions and NON_CONTIGUOUS.issuperset(space.named("layout", conditions["layout"]))
+def strided_axis(space: Space, conditions: Conditions) -> str | None:
+    """The axis, if any, on which `conditions` allow only layouts that are not contiguous."""
+    for axis in ("layout", "upstream"):
+        if axis in conditions and NON_CONTIGUOUS.issuperset(space.named(axis, conditions[axis])):
+            return axis
+    return None
 
 
-def describe(space: Space, failing: Rows, passing: Rows) -> tuple[str, int]:
-    """`only non-contiguous inputs, any dtype`, and how many passing cases fit that description too."""
-    conditions = shared(space, failing, passing)
+def describe(space: Space, conditions: Conditions, failing: Rows, passing: Rows, lead: str) -> str:
+    """`only non-contiguous inputs, any dtype`, where `lead` is the first word."""
     alike = space.within(conditions, passing)
     phrases = []
     said = set()
-    if is_about_contiguity(space, conditions):
+    if strided := strided_axis(space, conditions):
+        said.add(strided)
+        buffers = "buffers" if strided == "layout" else "upstream gradients"
         sides = space.named("side", conditions["side"]) if "side" in conditions else []
-        buffers = f"{sides[0]}s" if sides in (["input"], ["output"]) else "buffers"
-        phrases.append(f"non-contiguous {buffers} ({', '.join(space.named('layout', conditions['layout']))})")
-        said = {"layout"} if buffers == "buffers" else {"layout", "side"}
+        if strided == "layout" and sides in (["input"], ["output"]):
+            said.add("side")
+            buffers = f"{sides[0]}s"
+        phrases.append(f"non-contiguous {buffers} ({', '.join(space.named(strided, conditions[strided]))})")
     for axis, allowed in sorted(conditions.items()):
         if axis not in said:
             excluded = ~allowed & (space.count(axis, passing) > 0)
@@ -119,10 +125,10 @@ def describe(space: Space, failing: Rows, passing: Rows) -> tuple[str, int]:
         spared = set(space.named(axis, space.count(axis, alike) > 0)) - {""} - hit
         if axis not in conditions and len(hit) > 1 and not spared:
             free.append(axis.replace("_", " "))
-    parts = [f"only {' with '.join(phrases)}"] if phrases else []
+    parts = [f"{lead} {phrases[0]}{' with ' * (len(phrases) > 1)}{'; '.join(phrases[1:])}"] if phrases else []
     if free:
         parts.append(f"any {listing(free, 'or')}")
-    return one_line(", ".join(parts), 400), len(alike)
+    return one_line(", ".join(parts), 400)
 
 
 def _phrase(axis: str, allowed: list[str], excluded: list[str]) -> str:
@@ -137,11 +143,9 @@ def _phrase(axis: str, allowed: list[str], excluded: list[str]) -> str:
 
 
 def _densest(space: Space, failing: Rows, passing: Rows) -> Rows:
-    """Narrow down to the failures of one region in which most cases fail."""
+    """Narrow down to the failures of one region that cannot be cut any further."""
     while True:
         passing = space.within(shared(space, failing, passing), passing)
-        if len(passing) <= len(failing):
-            return failing
         score, cut = max((_cut(space, axis, failing, passing) for axis in space.codes), key=lambda x: x[0])
         if score < _STRONG:
             return failing

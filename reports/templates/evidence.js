@@ -17,11 +17,13 @@ function timeline(events) {
       style: `left:${percent(event.start - start)};width:${percent(Math.max(event.end - event.start, 0))}`,
       title: printable(told(event)),
     }));
+    // In a long lane, only what went wrong is worth spelling out.
+    const notable = own.length > 12 ? own.filter((event) => event.outcome !== "ok") : own;
     return [
       h("b", {}, rank === null ? "store" : `rank ${rank}`),
       h("div", {},
         h("div", { class: "lane", "aria-hidden": "true" }, bars),
-        h("p", { class: "hint" }, own.map((event) => h("span", { class: "fact" }, `${sign(event)} ${told(event)} `)))),
+        h("p", { class: "hint" }, notable.map((event) => h("span", { class: "fact" }, `${sign(event)} ${told(event)} `)))),
     ];
   });
   const axis = h("div", { class: "axis hint" }, h("span", {}, "0"), h("span", {}, duration(span)));

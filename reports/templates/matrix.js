@@ -38,7 +38,7 @@ function everyCount(counts, present) {
 function gravestCount(counts, present) {
   const tried = present.filter((state) => state <= PASS + 1);
   const total = tried.reduce((sum, state) => sum + counts[state], 0);
-  return [mark(present[0]), tried.length > 1 && h("small", {}, ` ${counts[present[0]]}/${total}`)];
+  return [mark(present[0]), tried.length > 1 && h("small", {}, `${counts[present[0]]}/${total}`)];
 }
 
 function showMatrix(view) {
@@ -95,9 +95,8 @@ function supportChart(column) {
         return cell(cells.get(key), [name, how, dtype.values[key]].filter(Boolean).join(" "), href, gravestCount);
       }));
   });
-  // A long name such as float8_e4m3fn may break, so that the chart stays narrow.
-  const names = keys.map((key) => dtype.values[key].split(/(?<=_)/).map((part) => [part, h("wbr", {})]));
-  const head = h("tr", {}, ["collective", "operator", ...names].map((name) => h("th", { scope: "col" }, name)));
+  const names = keys.map((key) => h("span", {}, dtype.values[key]));
+  const head = headings("collective", "operator", names);
   return table("matrix support", head, body);
 }
 

@@ -21,12 +21,12 @@ def test_hundreds_of_failures_become_the_faults_behind_them():
             "silent wrong answer in allreduce, broadcast and scatter",
             "only non-contiguous buffers (channelslast, column, stepped, transposed)",
         ),
-        ("silent wrong answer in allreduce, reduce and reduce_scatter", "only dtype uint8 with operator min"),
+        ("silent wrong answer in allreduce, reduce_scatter and reduce", "only dtype uint8 with operator min"),
         ("silent wrong answer in allreduce", "only api autograd with operator max"),
         ("silent wrong answer in broadcast", "only api autograd_functional"),
         ("crash in alltoall", "only size large"),
         ("hang in gather", "only fault stop"),
-        ("advisory in allreduce, reduce and reduce_scatter", "only dtype float16 with operator max"),
+        ("advisory in allreduce, reduce_scatter and reduce", "only dtype float16 with operator max"),
     ]
     assert found[0].traits.endswith("any dtype, operator or world size")
     grouped = sorted(record.case for each in found[:-1] for record in each.cases)
@@ -82,6 +82,31 @@ def test_two_signals_are_two_faults():
     first, second = (failed(record, None, "crash") for record in PASSING[:2])
     second.ranks[0].exit = "SIGABRT"
     assert len(findings([first, second])) == 2
+
+
+def test_errors_are_told_apart_by_their_words_and_not_their_numbers():
+    complaints = ["bad size 3 at 0x7f", "bad size 40 at 0x11", "Invalid scalar type"]
+    records = [failed(record, None, "error") for record in PASSING[:3]]
+    for record, complaint in zip(records, complaints, strict=True):
+        record.ranks[0].detail = f"RuntimeError: {complaint}"
+    assert [len(finding.cases) for finding in findings(records)] == [2, 1]
+
+
+def test_a_search_that_hits_a_fault_joins_its_finding():
+    records = where(lambda record: record.op == "scatter" and record.axes.get("layout") in STRIDED)
+    axes = {"op": "scatter", "layout": "free"}
+    found = failed(case("search/programs/cpu/w2", op="programs", axes=axes, counterexample={}))
+    (finding,) = findings([*records, found])
+    assert (finding.ops, finding.cases[-1]) == ("scatter", found)
+
+
+def test_a_few_strays_do_not_hide_what_most_known_failures_share():
+    def affected(record):
+        stray = record.case == "gather/float32/cpu/w2"
+        return stray or (record.op == "scatter" and record.axes.get("layout") == "column")
+
+    (finding,) = findings(where(affected, known=True, reason="strides"))
+    assert finding.scope.startswith("19 cases: mostly non-contiguous buffers (column)")
 
 
 def test_a_required_advisory_is_unexpected():

@@ -102,7 +102,7 @@ def test_the_badge_is_green_only_for_a_whole_clean_run(tmp_path, records, end, w
 def test_the_terminal_shows_the_matrix_then_the_findings(tmp_path):
     records = [replace(r, known=r.verdict == "hang", reason="no timeout") for r in faulty_suite()]
     text = summary([write(tmp_path / "results.jsonl", records)], width=80, colour=False)
-    assert re.search(r"2 ranks +3 ranks\nallgather +✓93 +✓93\n", text)
+    assert re.search(r"2 ranks +3 ranks\nallreduce .*\nallgather +✓93 +✓93\n", text)
     assert "2,742 cases: ✗ 416 unexpected, ◆ 4 known, ! 56 advisory, ✓ 2,104 pass, ⊘ 162 unsupported" in text
     assert re.search(
         r"  (alltoall/\S+/w2) on gloo: crash\n    rank 0 died\n"
