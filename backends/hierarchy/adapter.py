@@ -7,10 +7,11 @@ import re
 from contextlib import ExitStack
 from dataclasses import replace
 from math import gcd
+from pathlib import Path
 
 from backends.hierarchy.calls import Level, TwoLevels
 from backends.hierarchy.declared import compose
-from backends.native import C10d
+from backends.native import KNOWN, C10d
 from conformance import Adapter, Group, GroupRequest, Launcher, Library, Rendezvous, load_adapter
 from conformance.errors import UsageError
 
@@ -37,11 +38,15 @@ class Hierarchy(Adapter):
         self.install = "; ".join(dict.fromkeys(level.install for level in self.levels if level.install))
         self.settings = inner.settings + outer.settings
         self.imports = inner.imports + outer.imports
+        self.known_failures = (KNOWN / "hierarchy.toml", *dict.fromkeys((*_files(inner), *_files(outer))))
         self._connections = ExitStack()
 
     def describe(self) -> Library:
+        """A run records torch's version in any case, so it is the other library that is named."""
         inner, outer = (level.describe() for level in self.levels)
-        return outer if inner == outer else Library(f"{inner.name}+{outer.name}", outer.version, outer.path)
+        named = inner if outer.name == "torch" else outer
+        both = {"inner": f"{inner.name} {inner.version}", "outer": f"{outer.name} {outer.version}"}
+        return Library(named.name, named.version, named.path, inner.settings | outer.settings | both)
 
     def splits(self, world_size: int) -> tuple[Split, Split]:
         """The inner groups and the outer groups."""
@@ -92,11 +97,20 @@ class Hierarchy(Adapter):
         self._connections.callback(adapter.disconnect)
         return adapter.connect(replace(rendezvous, address=address))
 
+    def begin_case(self) -> None:
+        for level in dict.fromkeys(self.levels):
+            level.begin_case()
+
     def disconnect(self) -> None:
         self._connections.close()
 
     def is_disconnection(self, error: BaseException) -> bool:
         return any(level.is_disconnection(error) for level in self.levels)
+
+
+def _files(adapter: Adapter) -> tuple[Path, ...]:
+    known = adapter.known_failures
+    return known if isinstance(known, tuple) else (known,)
 
 
 def _overrides(adapter: Adapter, method: str) -> bool:

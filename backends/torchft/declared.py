@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
-from conformance import ANY, Capabilities, Support
+from conformance import ANY, Capabilities, Refusal, Support
+from conformance.generate.dtypes import DTYPES, OPERATORS
+from conformance.generate.layouts import LAYOUTS, is_strided
 
 #: The forms of each collective.
 Calls = dict[str, tuple[str, ...]]
@@ -33,4 +35,29 @@ def over(backend: Capabilities, calls: Calls, scope: tuple[str, ...]) -> tuple[S
         replace(floats, op=(*calls, "data_parallel"), form=("plain",)),
         replace(floats, op=tuple(calls), api=("functional",)),
         replace(floats, op=differentiable, api=("autograd_functional",)),
+    )
+
+
+def refused_by(backend: Capabilities) -> tuple[Refusal, ...]:
+    """The calls that torchft passes on and the backend refuses. Each of them ends a Baby group's child."""
+    data = [rule for rule in backend.supports if rule.api == ("plain",)]
+    taken = {dtype for rule in data for dtype in rule.dtype}
+    strided = (*filter(is_strided, LAYOUTS), "free")
+    return (
+        Refusal(
+            op=("allreduce", "allgather", "alltoall", "broadcast"),
+            dtype=tuple(dtype for dtype in DTYPES if dtype not in taken),
+        ),
+        *(
+            Refusal(
+                op=("allreduce",),
+                dtype=rule.dtype,
+                operator=tuple(operator for operator in OPERATORS if operator not in rule.operator),
+            )
+            for rule in data
+        ),
+        # It is torch.distributed's functions that turn complex tensors into real ones, and these bypass them.
+        Refusal(op=("allgather", "alltoall"), dtype=("complex64", "complex128")),
+        Refusal(op=("allgather",), form=("ragged", "zerosplit")),
+        Refusal(op=("sendrecv", "alltoall"), api=("plain",), layout=strided),
     )

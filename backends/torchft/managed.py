@@ -106,6 +106,7 @@ class Replica(TorchFTGroup):
         return wrapped
 
     def shutdown(self) -> None:
+        self.committed = False
         super().shutdown()
         self.manager.shutdown()
         self.managed.shutdown()
@@ -115,6 +116,7 @@ class Replica(TorchFTGroup):
 class Managed(TorchFT):
     class_name = Gloo.class_name
     imports = (*TorchFT.imports, "torchft.checkpointing.pg_transport")
+    known_failures = (native.KNOWN / "torchft-managed.toml", *Gloo.known_failures)
     capabilities = replace(
         Gloo.capabilities,
         supports=over(native.Gloo.capabilities, GLOO_CALLS, ("world",)),

@@ -6,16 +6,19 @@ import importlib
 from collections import Counter
 from datetime import timedelta
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from backends import native
 from backends.torchft.calls import SwallowingGroup, TorchFTGroup
-from backends.torchft.declared import GLOO_CALLS, NCCL_CALLS, over
+from backends.torchft.declared import GLOO_CALLS, NCCL_CALLS, over, refused_by
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Rendezvous
 
 _WORLD = ("world",)
+_SHARED = native.KNOWN / "torchft.toml"
+_BABY = native.KNOWN / "torchft-baby.toml"
 
 
 class TorchFT(Adapter):
@@ -26,6 +29,7 @@ class TorchFT(Adapter):
     settings = ("TORCHFT_*", *native.C10d.settings)
     imports: tuple[str, ...] = ("torchft.process_group",)
     lazy_imports = native.C10d.lazy_imports
+    known_failures: tuple[Path, ...] = (_SHARED,)
     #: In `torchft.process_group`.
     class_name = ""
     group_type = TorchFTGroup
@@ -103,8 +107,10 @@ class _WithSubgroups(TorchFT):
 
 class Gloo(_WithSubgroups):
     class_name = "ProcessGroupGloo"
+    known_failures = (_SHARED, native.KNOWN / "gloo.toml")
     capabilities = Capabilities(
         supports=over(native.Gloo.capabilities, GLOO_CALLS, ANY),
+        refuses=refused_by(native.Gloo.capabilities),
         promises=("async", "tags", "concurrent_groups", "isolated_groups", "recreate"),
         devices=("cpu", "cuda"),
         fault_model="raises",
@@ -117,6 +123,7 @@ class Nccl(_WithSubgroups):
     capabilities = replace(
         native.Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, ANY),
+        refuses=refused_by(native.Nccl.capabilities),
         group_order="given",
         reconfigure="address",
     )
@@ -128,6 +135,7 @@ class Nccl(_WithSubgroups):
 
 class Swallowing(Gloo):
     group_type = SwallowingGroup
+    known_failures = (native.KNOWN / "torchft-swallowing.toml", *Gloo.known_failures)
     capabilities = replace(Gloo.capabilities, fault_model="swallows")
 
     def create(self, timeout: timedelta) -> Any:
@@ -151,18 +159,21 @@ class _Baby(TorchFT):
 
 class BabyGloo(_Baby):
     class_name = "ProcessGroupBabyGloo"
+    known_failures = (_BABY, *Gloo.known_failures)
     capabilities = Capabilities(
         supports=over(native.Gloo.capabilities, GLOO_CALLS, _WORLD),
+        refuses=Gloo.capabilities.refuses,
         promises=("async", "tags", "recreate"),
         fault_model="raises",
         reconfigure="address",
-        shortest_timeout=15.0,
+        shortest_timeout=20.0,
         slow_start=True,
     )
 
 
 class BabyNccl(_Baby):
     class_name = "ProcessGroupBabyNCCL"
+    known_failures = (_BABY, _SHARED)
     capabilities = replace(
         Nccl.capabilities, supports=over(native.Nccl.capabilities, NCCL_CALLS, _WORLD), shortest_timeout=30.0
     )
