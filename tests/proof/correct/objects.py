@@ -28,7 +28,8 @@ class Objects:
         return [self.decode(block) for block in via.allgather(self.encode(r.objects[0]))]
 
     def allreduce(self, r, via):
-        return functools.reduce(_OPERATORS[r.operator], self.allgather(r, via))
+        # The type is kept, so that bools reduce as they do in tensors.
+        return type(r.objects[0])(functools.reduce(_OPERATORS[r.operator], self.allgather(r, via)))
 
     def broadcast(self, r, via):
         return self.decode(via.relay(self.encode(r.objects[0]) if via.rank == r.root else None, r.root))

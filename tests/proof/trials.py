@@ -1,0 +1,69 @@
+"""Runs cases on any mutant, as `collconf run` would, but with one forkserver for all of them."""
+
+import contextlib
+from pathlib import Path
+
+from msgspec.structs import replace
+from mutants import MUTANTS
+
+from conformance.examiner import Examiner
+from conformance.execute.node import Session
+from conformance.execute.runner import Runner
+from conformance.options import Options
+from conformance.specification import CLAUSES
+from conformance.startup import Backends
+
+HERE = Path(__file__).parent
+REFERENCE = f"{HERE / 'reference.py'}:Reference"
+#: A hang costs two deadlines, of 30 s each at full scale.
+HASTE = 0.15
+
+
+class _MutantSession(Session):
+    """Its processes load a mutant instead of the forkserver's own adapter."""
+
+    def __init__(self, node, name):
+        super().__init__(node)
+        self.adapter = "mutants", name, ""
+
+    def spawn(self, title, **how):
+        return super().spawn(title, adapter=self.adapter, **how)
+
+
+class Trials:
+    def __init__(self):
+        self.backends = Backends([REFERENCE], Options())
+
+    def close(self):
+        self.backends.close()
+
+    def records(self, name, cases, scale):
+        """The record of each case in turn, on the mutant `name`, or with None on the reference."""
+        (target,) = self.backends.targets
+        if name:
+            description = replace(
+                target.description, capabilities=MUTANTS[name].capabilities, imports=["mutants"]
+            )
+            target = replace(target, spec=f"{HERE / 'mutants.py'}:{name}", description=description)
+        options = Options(timeout_scale=scale)
+        with contextlib.closing(Runner(target, options)) as runner:
+            if name:
+                runner.sessions.pop().close()
+                runner.sessions.append(_MutantSession(target.nodes[0], name))
+            examiner = Examiner(runner)
+            for case in cases:
+                yield examiner.examine(case, options.seed).record
+
+    def record(self, name, case, scale):
+        """One case alone, on fresh ranks."""
+        (record,) = self.records(name, [case], scale)
+        return record
+
+
+def catching_clause(name, record):
+    """The clause by which a record catches a mutant, or None. Where the mutant names one, no other counts."""
+    if wanted := MUTANTS[name].breaks:
+        return (
+            wanted if wanted in (record.broken if CLAUSES[wanted].required else record.advisories) else None
+        )
+    return record.clause
