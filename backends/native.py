@@ -6,10 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import torch.distributed as dist
 
 from backends.native_calls import NativeGroup
+from backends.native_script import script
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
 
 KNOWN = Path(__file__).parent / "known"
@@ -107,6 +109,9 @@ class C10d(Adapter):
         assert isinstance(group, NativeGroup)
         dist.destroy_process_group(group.group)
 
+    def script(self) -> dict[str, str]:
+        return script(self.backend)
+
     def is_disconnection(self, error: BaseException) -> bool:
         return isinstance(error, dist.DistNetworkError | dist.DistStoreError) or super().is_disconnection(
             error
@@ -114,9 +119,15 @@ class C10d(Adapter):
 
 
 def keep_on_loopback(rendezvous: Rendezvous) -> None:
-    """Gloo and NCCL otherwise listen on whichever interface the host name resolves to."""
+    """Gloo and NCCL otherwise listen on whichever interface the host name resolves to.
+
+    On several machines, Gloo gets the interface over which they found each other, unless the user has chosen.
+    """
     if rendezvous.host == "127.0.0.1":
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    for name, addresses in psutil.net_if_addrs().items() if "GLOO_SOCKET_IFNAME" not in os.environ else ():
+        if any(each.address == rendezvous.host for each in addresses):
+            os.environ["GLOO_SOCKET_IFNAME"] = name
 
 
 class Gloo(C10d):
@@ -132,7 +143,15 @@ class Gloo(C10d):
             _everywhere(_COMPLEX, ("sum", "avg")),
             _OTHER_APIS,
         ),
-        refuses=(*_NOT_IN_TORCH, Refusal(op=("allgather",), form=("ragged", "zerosplit"))),
+        refuses=(
+            *_NOT_IN_TORCH,
+            Refusal(form=("stacked",)),
+            Refusal(op=("allgather",), form=("ragged", "zerosplit")),
+            Refusal(op=("allgather",), form=("single",), api=("autograd",)),
+            Refusal(op=("alltoall",), form=("ragged",)),
+            Refusal(op=("reduce_scatter",), form=("single_coalesced",), api=("autograd_functional",)),
+            Refusal(op=("gather",), dtype=_COMPLEX),
+        ),
         promises=C10d.capabilities.promises,
         devices=("cpu", "cuda"),
         group_order="sorted",

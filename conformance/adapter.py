@@ -292,6 +292,13 @@ class Adapter:
         """Give the world from `connect` or `prepare` a new membership, in place."""
         raise NotImplementedError
 
+    def script(self) -> dict[str, str]:
+        """For `collconf replay --script`: the source text of the library's calls, as format strings.
+
+        The keys are the methods of `Group`, and a few more; `backends.native_script` has them all.
+        """
+        return {}
+
     def is_disconnection(self, error: BaseException) -> bool:
         """Whether this is a timeout or a lost connection, which never counts as a refusal."""
         if isinstance(error, TimeoutError | ConnectionError | EOFError):

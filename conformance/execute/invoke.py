@@ -92,7 +92,11 @@ def _post(group: Group, seat: Seat, request: Request) -> Posted:
             if peer is not None
         ]
         batch = replace(request, transfers=transfers)
-        return Posted([(messages[0], _checked(library(method(group, name), batch), batch))])
+        try:
+            return Posted([(messages[0], _checked(library(method(group, name), batch), batch))])
+        except Raised as raised:
+            raised.midway = not raised.absent
+            raise
     send, receive = method(group, name), method(group, name.replace("send", "recv"))
     results = []
     for message in messages:
@@ -106,5 +110,9 @@ def _post(group: Group, seat: Seat, request: Request) -> Posted:
             tag=message.tag,
             asynchronous=request.asynchronous or message.posted,
         )
-        results.append((message, _checked(library(send if message.send else receive, one), one)))
+        try:
+            results.append((message, _checked(library(send if message.send else receive, one), one)))
+        except Raised as raised:
+            raised.midway = bool(results)
+            raise
     return Posted(results)

@@ -13,6 +13,8 @@ class Raised(Exception):
     def __init__(self, error: BaseException, absent: bool = False) -> None:
         self.error = error
         self.absent = absent
+        #: Some of the call's messages had already been posted.
+        self.midway = False
 
 
 class Unholdable(Exception):
@@ -46,5 +48,5 @@ def error_text(error: BaseException) -> str:
 
 def note_error(outcome: Outcome, raised: Raised, is_disconnection: Callable[[BaseException], bool]) -> None:
     outcome.error = error_text(raised.error)
-    outcome.absent = raised.absent
+    outcome.absent, outcome.midway = raised.absent, raised.midway
     outcome.disconnection = is_disconnection(raised.error)

@@ -188,6 +188,8 @@ class Outcome(Struct, omit_defaults=True):
     disconnection: bool = False
     #: The adapter has no such method, so the library was never reached.
     absent: bool = False
+    #: It raised after some of its messages had been posted.
+    midway: bool = False
     findings: list[Finding] = []
     #: Of a result that must be the same on all ranks; 0 for the reference's own bytes.
     digest: int = 0
@@ -211,6 +213,7 @@ class Description(_Message):
     torch_version: str
     #: For each device type asked about, the name of each device.
     devices: dict[str, list[str]]
+    script: dict[str, str]
 
 
 class Serving(_Message):

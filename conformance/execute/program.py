@@ -191,6 +191,11 @@ class Program:
         elif isinstance(step, FreeGroup) and step.group in world.live:
             world.live.remove(step.group)
             library(world.adapter.free_group, world.groups[step.group])
+            # A library may keep a group's sockets for as long as anything refers to it.
+            if not any(
+                getattr(later, "group", 0) == step.group for later in self.command.case.steps[index + 1 :]
+            ):
+                del world.groups[step.group]
         elif isinstance(step, Query) and step.group in world.groups:
             return self._query(step.group)
         elif isinstance(step, Train) and self.rank in (members := self._members(step.group)):
@@ -269,6 +274,7 @@ class Program:
                     raise Raised(hidden)
             outcome.findings += exchange.finish(returned)
         except Raised as raised:
+            raised.midway = True
             return self._fail(flight, raised)
         outcome.digest = exchange.digest
         if how == "twice":

@@ -111,6 +111,7 @@ class Rank:
             list(self.adapter.lazy_imports),
             str(torch.__version__),
             {kind: _device_names(kind) for kind in command.devices if kind != "cpu"},
+            self.adapter.script(),
         )
 
     def _serve(self, command: m.Serve) -> m.Serving:

@@ -16,12 +16,14 @@ from conformance.execute.eligibility import (
     process_count,
     unpromised,
 )
+from conformance.execute.messages import Outcome
 from conformance.execute.node import Session
 from conformance.execute.placement import locked
 from conformance.execute.pool import Pool
 from conformance.execute.target import Target
 from conformance.execute.trace import Trace
 from conformance.generate.axes import largest_buffer, signature
+from conformance.generate.calls import plan_of
 from conformance.judge.verdict import Judgement, Problem, judge
 from conformance.options import Options
 from conformance.record.known import KnownFailures
@@ -46,6 +48,16 @@ class Result:
     trace: Trace | None = None
     pool: str = ""
     notes: list[str] = field(default_factory=list)
+
+
+def _may_have_left_a_message(case: Case, errors: list[Outcome]) -> bool:
+    """A send that went through while its receive was refused would be the next case's message."""
+    if not any(call.op == "sendrecv" for call in case.calls):
+        return False
+    call, size = case.calls[0], case.world_size
+    if len(case.steps) > 1 or any(outcome.midway for outcome in errors):
+        return True
+    return len(errors) < sum(bool(plan_of(call, rank, size).messages) for rank in range(size))
 
 
 class Runner:
@@ -202,8 +214,7 @@ class Runner:
             return True
         if judgement.problems and not self.known.excuses(case, judgement):
             return False
-        # A send that went through while its receive was refused would be the next case's message.
-        if errors and any(call.op == "sendrecv" for call in case.calls):
+        if errors and _may_have_left_a_message(case, [outcome for _, outcome in errors]):
             return False
         self.shaken = True
         return self._works(driver, result, refused=len(errors) == case.world_size)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conformance.generate.dtypes import BITWISE, DType
+from conformance.generate.dtypes import BITWISE, PREMUL_FACTOR, DType
 from conformance.generate.elements import Array, decode
 from conformance.generate.streams import Streams
 from conformance.judge.reference import ideal, widened
@@ -35,31 +35,45 @@ def grade(streams: Streams, columns: Array, expected: Array, actual: Array) -> t
     return wrong.reshape(-1, dtype.parts).any(axis=1), advisories
 
 
-def _floats(streams: Streams, columns: Array, actual: Array) -> tuple[Array, dict[str, Array]]:
+def gradient_bound(magnitude: Array, ranks: int, dtype: DType) -> Array:
+    """A sum over the ranks and a product over them, each with a division."""
+    return rounding_bound(magnitude, 2 * ranks + 2, dtype)
+
+
+def reduction_bound(streams: Streams) -> Array:
+    """For one period of a reduction of floats: how far from the ideal result each number may be."""
     dtype, operator, ranks = streams.dtype, streams.operator, len(streams.bits)
-    numbers = widened(streams.bits, dtype)
-    result = ideal(streams.bits, dtype, operator)
+    numbers, result = abs(widened(streams.bits, dtype)), ideal(streams.bits, dtype, operator)
     roundings = 0
     if operator == "avg" and ranks > 1:
         # The additions, a rounded 1/size, and the multiplication by it.
         roundings = ranks + 1
     elif streams.values == "random" and operator in ("sum", "premul", "product"):
         roundings = ranks - 1
-    total = abs(numbers).sum(axis=0)
-    magnitude = abs(result) if operator == "product" else total / (ranks if operator == "avg" else 1)
+    scale = {"avg": 1 / ranks, "premul": PREMUL_FACTOR}.get(operator, 1)
+    magnitude = abs(result) if operator == "product" else numbers.sum(axis=0) * scale
     bound = np.where(np.isfinite(result), rounding_bound(magnitude, roundings, dtype), 0)
-    # A result that is itself denormal may have been rounded, whatever the values.
-    tiny = 2.0**dtype.min_exponent
-    if operator == "premul":
-        bound = bound + ranks * tiny * 2.0 ** (1 - dtype.precision) * (abs(numbers) < 4 * tiny).any(axis=0)
-    expected, bound = result[columns], bound[columns]
+    if operator == "premul" and streams.values != "exact":
+        # Scaling is exact, unless it makes a number denormal.
+        tiny = 2.0**dtype.min_exponent
+        bound = bound + ranks * tiny * 2.0 ** (1 - dtype.precision) * (numbers < tiny / scale).any(axis=0)
+    return np.asarray(bound)
+
+
+def _floats(streams: Streams, columns: Array, actual: Array) -> tuple[Array, dict[str, Array]]:
+    dtype, operator, ranks = streams.dtype, streams.operator, len(streams.bits)
+    numbers, result = widened(streams.bits, dtype), ideal(streams.bits, dtype, operator)
+    total, tiny = abs(numbers).sum(axis=0), 2.0**dtype.min_exponent
+    expected, bound = result[columns], reduction_bound(streams)[columns]
     error = abs(actual - expected)
     right = (actual == expected) | (error <= bound) | (np.isnan(actual) & np.isnan(expected))
 
     shrink = {"avg": ranks, "premul": 4}.get(operator, 1)
     underflows = ((abs(numbers) < tiny * shrink) & (numbers != 0)).any(axis=0) | (abs(result) < tiny)
     underflows &= streams.values != "exact" or operator == "avg"
-    excuses = {"values.denormals": underflows[columns] & (error <= bound + ranks * tiny)}
+    # Where a whole column is tiny, flushing gives 0; elsewhere it loses at most one tiny term for each rank.
+    flushed = actual == 0 if streams.values in ("denormals", "extremes") else error <= bound + ranks * tiny
+    excuses = {"values.denormals": underflows[columns] & flushed}
     if operator in ("min", "max") and streams.values == "nan":
         excuses["values.nan_minmax"] = np.isnan(expected) & (actual == numbers[:, columns]).any(axis=0)
     if operator == "avg":

@@ -11,7 +11,7 @@ from conformance.execute.messages import Finding
 from conformance.generate.calls import form_of, layout_of, plan_of
 from conformance.generate.elements import Array, differ, encode, identical, show
 from conformance.generate.layouts import is_strided, place
-from conformance.judge.allowance import grade, rounding_bound
+from conformance.judge.allowance import grade, gradient_bound
 from conformance.judge.explain import Scene, explain
 from conformance.judge.reference import Reference, widened
 from conformance.specification import CLAUSES
@@ -134,8 +134,7 @@ class BufferJudge:
         """`alone` is the gradient of this rank's own loss."""
         size = len(self.members)
         numbers = widened(actual, self.dtype)
-        # A sum over the ranks, and a product over them, each with a division.
-        bound = rounding_bound(magnitude, 2 * size + 2, self.dtype)
+        bound = gradient_bound(magnitude, size, self.dtype)
 
         def matches(candidate: Array, stretch: int = 1) -> Array:
             return (

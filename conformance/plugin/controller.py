@@ -13,15 +13,16 @@ import pytest
 from msgspec.structs import replace
 
 from conformance import catalog
-from conformance.cluster import Cluster
+from conformance.cluster import Cluster, cores
 from conformance.errors import HarnessError, UsageError
+from conformance.execute.placement import slots_of
 from conformance.flags import backend_specs, read_options, report_directory
 from conformance.plugin.worker import SUITE, Briefing, CaseItem, Delivery
 from conformance.record.known import Globs
 from conformance.record.ledger import Ledger
 from conformance.record.results import ResultsFile, check_directory
 from conformance.record.toml_files import check_writable
-from conformance.startup import Backends
+from conformance.startup import Backends, check_machine
 from reports.text import printable
 
 
@@ -36,8 +37,11 @@ class Controller:
         config.add_cleanup(self.stack.close)
         if threading.current_thread() is threading.main_thread():
             self.stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
+        check_machine()
         cluster = Cluster.current
-        options = replace(read_options(given, Cluster.slots()), live=given["capture"] == "no")
+        options = replace(
+            read_options(given, cluster.cores if cluster else cores()), live=given["capture"] == "no"
+        )
         named = [catalog.build(case_id) for case_id in sorted(Globs(options.cases).exact)]
         if named and not options.devices:
             options = replace(options, devices=tuple(dict.fromkeys(case.device for case in named)))
@@ -54,6 +58,11 @@ class Controller:
             specs, options, cluster.start if cluster else None, cluster.host if cluster else ""
         )
         self.stack.callback(self.backends.close)
+        first = self.backends.targets[0]
+        if first.devices[-1] != "cpu":
+            # On accelerators a slot is a device, and only now is it known how many there are.
+            slots = len(slots_of(first.nodes, first.devices[-1]))
+            options = replace(options, world_sizes=read_options(given, slots).world_sizes)
         turn = self.stack.enter_context(open(os.memfd_create("collconf-turn"), "rb"))  # noqa: SIM115
         self.briefing = Briefing(options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}")
         self.ledger = None

@@ -1,0 +1,379 @@
+"""A case as a program that needs only torch and the library, for a bug report.
+
+The library's side of it comes from `Adapter.script`: the source text of each call.
+"""
+
+import re
+import textwrap
+import zlib
+from collections.abc import Iterator
+from itertools import accumulate
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from conformance.case import WORLD, Call, Case, FreeGroup, MakeGroup, Pause, Query, Step, Sync, Wait
+from conformance.collectives.plan import RETURNING_APIS, Buffer, Plan
+from conformance.errors import UsageError
+from conformance.execute.target import Target
+from conformance.generate.calls import has_gradient, layout_of, method_of, operator_of, plan_of
+from conformance.generate.dtypes import PREMUL_FACTOR, DType
+from conformance.generate.elements import Array, decode
+from conformance.generate.layouts import place
+from conformance.generate.streams import cycle, input_streams, upstream_streams
+from conformance.judge.allowance import gradient_bound, reduction_bound
+from conformance.judge.reference import Reference, adjoint
+from conformance.options import Options
+from reports.records import CaseRecord
+
+_FRAME = '''\
+{header}
+import os
+import sys
+import tempfile
+import time
+from math import inf, nan
+
+import torch
+import torch.multiprocessing as mp
+{imports}
+
+WORLD_SIZE = {world}
+wrong = []
+
+
+def tensor(values, dtype, shape, strides=None, offset=0):
+    """The values, repeated to fill the shape, as a view of a larger storage that is otherwise `filler`."""
+    dense = torch.empty(shape, dtype=dtype)
+    strides = strides or dense.stride()
+    cells = offset + dense.numel() + sum(n * s for n, s in zip(shape, strides)) + 8
+    view = filler(cells, dtype).as_strided(shape, strides, offset).detach()
+    if dense.numel():
+        flat = torch.tensor(values, dtype=dtype).repeat(-(-dense.numel() // len(values)))[: dense.numel()]
+        once = tuple(slice(None) if stride else slice(1) for stride in strides)
+        view[once] = flat.view(shape)[once].to(device)
+    return view
+
+
+def filler(cells, dtype):
+    return ((torch.arange(cells) * (rank + 2) + rank) % 13 + 1).to(device=device, dtype=dtype)
+
+
+def check(what, actual, expected, tolerance=0):
+    a, e = (t.detach().cpu() for t in (actual, expected))
+    if a.dtype == torch.bool:
+        a, e = a.view(torch.uint8), e.view(torch.uint8)
+    elif a.is_floating_point() or a.is_complex():
+        a, e = (t.to(torch.complex128 if t.is_complex() else torch.float64) for t in (a, e))
+    close = (a - e).abs() <= tolerance if a.shape == e.shape and torch.is_tensor(tolerance) else False
+    if a.shape != e.shape or not ((a == e) | (a != a) & (e != e) | close).all():
+        wrong.append(f"rank {{rank}} {{what}}:\\n  expected {{e}}\\n  actual   {{a}}")
+
+
+def check_outside(what, view):
+    storage = torch.empty(0, dtype=view.dtype, device=device).set_(view.untyped_storage())
+    outside = torch.ones(len(storage), dtype=torch.bool)
+    outside[torch.arange(len(storage)).as_strided(view.shape, view.stride(), view.storage_offset())] = False
+    check(f"storage outside {{what}}", storage[outside], filler(len(storage), view.dtype)[outside])
+
+
+def main(index, directory, meet):
+    global rank, device
+    rank, device = index, {device}
+{body}
+    if wrong:
+        print("\\n".join(wrong), flush=True)
+    meet.wait()
+    os._exit(1 if wrong else 0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as directory:
+        arguments = directory, mp.get_context("fork").Barrier(WORLD_SIZE)
+        ranks = mp.start_processes(main, arguments, WORLD_SIZE, join=False, start_method="fork")
+        deadline = time.monotonic() + 120
+        try:
+            while not ranks.join(1):
+                if time.monotonic() > deadline:
+                    sys.exit("no answer within 120 s")
+        except (mp.ProcessExitedException, mp.ProcessRaisedException) as error:
+            sys.exit(str(error))
+        finally:
+            for process in ranks.processes:
+                process.kill()
+    print("right on every rank")
+'''
+
+
+def _literal(numbers: Array, dtype: DType, period: int = 0) -> str:
+    """What repeats is written once."""
+    values = numbers.reshape(-1, dtype.parts)
+    if 0 < period < len(values) and values[period:].tobytes() == values[:-period].tobytes():
+        values = values[:period]
+    if dtype.part:
+        return "[" + ", ".join(f"complex({float(a)!r}, {float(b)!r})" for a, b in values) + "]"
+    return repr((values.astype(np.float64) if dtype.kind == "float" else values).reshape(-1).tolist())
+
+
+class _Writer:
+    def __init__(self, case: Case, seed: int, target: Target) -> None:
+        self.case, self.seed, self.target = case, seed, target
+        #: For each handle, the lines that come once it has been waited for.
+        self.pending: dict[int, tuple[int, tuple[int, ...], list[str]]] = {}
+
+    def text(self, name: str, **fields: object) -> str:
+        if name not in self.target.description.script:
+            raise UsageError(f"--script: the adapter of {self.target.spec} has no source text for {name}")
+        return self.target.description.script[name].format(**fields)
+
+    def members(self, group: int) -> tuple[int, ...]:
+        ranks = self.case.ranks(group)
+        return tuple(sorted(ranks)) if self.target.capabilities.group_order == "sorted" else ranks
+
+    def only(self, ranks: tuple[int, ...], lines: list[str]) -> list[str]:
+        if len(ranks) == self.case.world_size or not lines:
+            return lines
+        test = f"rank == {ranks[0]}" if len(ranks) == 1 else f"rank in {ranks}"
+        return [f"if {test}:", *(f"    {line}" for line in lines)]
+
+    def step(self, index: int, step: Step) -> list[str]:
+        everyone = tuple(range(self.case.world_size))
+        match step:
+            case Call() if not (step.thread or step.misuse or step.outsiders or step.api == "object"):
+                return _CallWriter(self, index, step).lines()
+            case Wait() if step.handle in self.pending:
+                called, ranks, checks = self.pending.pop(step.handle)
+                return self.only(ranks, [*self.waiting(called), *checks])
+            case Wait():
+                return []
+            case Pause():
+                return self.only((step.rank,), [f"time.sleep({step.seconds})"]) if step.seconds else []
+            case MakeGroup():
+                made = self.text("new_group", ranks=list(step.ranks), members_only=step.members_only)
+                return self.only(
+                    step.ranks if step.members_only else everyone, [f"group{step.group} = {made}"]
+                )
+            case FreeGroup():
+                return [self.text("free_group", group=f"group{step.group}")]
+            case Query():
+                told = self.text("rank", group=f"group{step.group}")
+                members = self.members(step.group)
+                return self.only(
+                    members, [f'check("rank", torch.tensor({told}), torch.tensor({members}.index(rank)))']
+                )
+            case Sync():
+                return ["meet.wait()"]
+        raise UsageError(
+            f"--script covers calls on tensors, handles and groups; step {index} of this case is none"
+        )
+
+    def waiting(self, index: int) -> list[str]:
+        return [
+            f"for work in works{index}:",
+            f"    {self.text('wait', work='work')}",
+            f"    check('completion after wait', torch.tensor({self.text('done', work='work')}), torch.tensor(True))",
+        ]
+
+
+class _CallWriter:
+    def __init__(self, writer: _Writer, index: int, call: Call) -> None:
+        self.writer, self.index, self.call = writer, index, call
+        self.members = writer.members(call.group)
+        self.size = len(self.members)
+        self.key = (writer.seed, zlib.crc32(writer.case.id.encode()), index)
+        self.streams = input_streams(call, self.size, self.key)
+        self.reference, self.dtype = Reference(self.streams), self.streams.dtype
+        self.plans = [plan_of(call, rank, self.size) for rank in range(self.size)]
+        self.returns = call.api in RETURNING_APIS
+        #: Variables carry the step's number only where there are several calls.
+        self.n = str(index) if len(writer.case.calls) > 1 else ""
+
+    def _tensor(
+        self, values: str, shape: tuple[int, ...], layout: str = "contiguous", dtype: str = ""
+    ) -> str:
+        strides, offset = place(layout, shape)
+        where = (
+            ""
+            if layout == "contiguous"
+            else f", strides={strides}" + (f", offset={offset}" if offset else "")
+        )
+        return f"tensor({values}, torch.{dtype or self.dtype.name}, {shape}{where})"
+
+    def _content(self, buffer: Buffer, layout: str = "contiguous") -> str:
+        values = _literal(decode(self.reference.content(buffer), self.dtype), self.dtype, self.streams.period)
+        return self._tensor(values, buffer.shape, layout)
+
+    def _tolerance(self, bound: Array, shape: tuple[int, ...]) -> str:
+        if not bound.any():
+            return "0"
+        largest = bound.reshape(-1, self.dtype.parts).sum(axis=1)
+        texts = [f"{each * 1.01:.3g}" for each in largest.astype(np.float64).tolist()]
+        period = self.streams.period
+        texts = texts[:period] if texts[period:] == texts[:-period] else texts
+        return self._tensor(f"[{', '.join(texts)}]", shape, dtype="float64") + ".cpu()"
+
+    def _result_tolerance(self, buffer: Buffer) -> str:
+        if self.dtype.kind != "float" or self.streams.operator in ("", "band", "bor", "bxor"):
+            return "0"
+        parts, bound = self.dtype.parts, reduction_bound(self.streams)
+        pieces = [cycle(bound, start * parts, length * parts) for _, start, length in buffer.pieces]
+        return self._tolerance(np.concatenate(pieces), buffer.shape)
+
+    def _data(self, rank: int) -> Iterator[str]:
+        plan, n = self.plans[rank], self.n
+        layouts = {side: layout_of(self.call, side, rank, self.size) for side in ("inputs", "outputs")}
+        yield f"inputs{n} = [{', '.join(self._content(each, layouts['inputs']) for each in plan.inputs)}]"
+        outputs = ", ".join(self._tensor("[0]", each.shape, layouts["outputs"]) for each in plan.outputs)
+        yield f"outputs{n} = " + (f"inputs{n}" if plan.aliasing == "same" else f"[{outputs}]")
+        if plan.aliasing == "block":
+            yield from self._nested(plan, rank)
+        expected = (f"({self._content(each)}, {self._result_tolerance(each)})" for each in plan.outputs)
+        yield f"expected{n} = [{', '.join(expected)}]"
+        if plan.input_splits:
+            yield f"input_splits, output_splits = {plan.input_splits}, {plan.output_splits}"
+        if has_gradient(self.call):
+            yield from self._gradient_data(rank)
+
+    def _nested(self, plan: Plan, rank: int) -> Iterator[str]:
+        part, whole = ("inputs", "outputs") if self.call.op == "allgather" else ("outputs", "inputs")
+        part, whole = f"{part}{self.n}[0]", f"{whole}{self.n}[0]"
+        block = f"{whole}.chunk({self.size})[{rank}].view({part}.shape)"
+        yield f"{part} = {block}" + (f".copy_({part})" if self.call.op == "allgather" else "")
+
+    def _gradient_data(self, rank: int) -> Iterator[str]:
+        upstream, outputs = upstream_streams(self.call, self.size, self.key), self.plans[rank].outputs
+        starts = accumulate((prod(each.shape) for each in outputs), initial=0)
+        contents = (
+            cycle(upstream.bits[rank], at, prod(each.shape))
+            for at, each in zip(starts, outputs, strict=False)
+        )
+        tensors = (
+            self._tensor(_literal(decode(content, self.dtype), self.dtype), each.shape, self.call.upstream)
+            for content, each in zip(contents, outputs, strict=True)
+        )
+        yield f"upstream = [{', '.join(tensors)}]"
+        local = self.call.api == "autograd_local"
+        scale = (
+            1 / self.size
+            if self.call.op in self.writer.target.capabilities.averaged_gradients and not local
+            else 1
+        )
+        wanted = adjoint(self.plans, rank, [rank] if local else range(self.size), self.streams, upstream)
+        pairs = (
+            f"({self._tensor(_literal(gradient * scale, self.dtype), each.shape)}, "
+            f"{self._tolerance(gradient_bound(magnitude * scale, self.size, self.dtype), each.shape)})"
+            for (gradient, magnitude), each in zip(wanted, self.plans[rank].inputs, strict=True)
+        )
+        yield f"gradients = [{', '.join(pairs)}]"
+
+    def _fields(self) -> dict[str, object]:
+        call, n, split = self.call, self.n, bool(self.plans[0].input_splits)
+        operator = operator_of(call)
+        return {
+            "group": f"group{call.group}" if call.group != WORLD or call.addressing != "implicit" else "None",
+            "inputs": f"inputs{n}",
+            "outputs": f"outputs{n}",
+            "operator": operator,
+            "op": operator
+            and self.writer.text(
+                "premul" if operator == "premul" else "op", name=operator.upper(), factor=PREMUL_FACTOR
+            ),
+            "root": call.root,
+            "global_root": self.members[call.root],
+            "size": self.size,
+            "input_splits": "input_splits" if split else None,
+            "output_splits": "output_splits" if split else None,
+            "asynchronous": call.mode == "async",
+        }
+
+    def _messages(self, rank: int) -> Iterator[str]:
+        if self.call.form == "batched" or (self.call.form == "anysource" and self.size > 2):
+            raise UsageError(
+                "--script covers neither batches of messages nor any-source receives from several ranks"
+            )
+        for send, buffer, peer, tag, posted in self.plans[rank].messages:
+            tensor = f"{'inputs' if send else 'outputs'}{self.n}[{buffer}]"
+            name = ("i" if posted or self.call.mode == "async" else "") + ("send" if send else "recv")
+            text = self.writer.text(
+                name,
+                **self._fields(),
+                tensor=tensor,
+                global_peer=None if peer is None else self.members[peer],
+                peer=peer,
+                tag=tag,
+            )
+            yield f"works{self.index}.append({text})" if name.startswith("i") else text
+
+    def lines(self) -> list[str]:
+        writer, call, n = self.writer, self.call, self.n
+        lines = [f"# {method_of(call)}" + (f" on ranks {list(self.members)}" if call.group else "")]
+        for rank, member in enumerate(self.members):
+            lines += writer.only((member,), list(self._data(rank)))
+        action = [f"kept{n} = [t.clone() for t in inputs{n}]"] if self.plans[0].aliasing == "none" else []
+        action += [f"inputs{n} = [t.requires_grad_() for t in inputs{n}]"] if has_gradient(call) else []
+        waits = (call.mode == "async" and not self.returns) or call.op == "sendrecv"
+        if call.op == "sendrecv":
+            action.append(f"works{self.index} = []")
+            action += [
+                line
+                for rank, at in enumerate(self.members)
+                for line in writer.only((at,), list(self._messages(rank)))
+            ]
+        else:
+            made = writer.text(method_of(call), **self._fields())
+            action.append(
+                f"results{n} = {made}" if self.returns else f"works{self.index} = [{made}]" if waits else made
+            )
+        if waits and call.handle:
+            writer.pending[call.handle] = (self.index, self.members, list(self._checks()))
+        else:
+            action += [*(writer.waiting(self.index) if waits else ()), *self._checks()]
+        return lines + writer.only(self.members, action)
+
+    def _checks(self) -> Iterator[str]:
+        n = self.n
+        if self.returns:
+            yield f"results{n} = [results{n}] if torch.is_tensor(results{n}) else list(results{n})"
+        yield f"for actual, wanted in zip({'results' if self.returns else 'outputs'}{n}, expected{n}):"
+        yield "    check('output', actual, *wanted)"
+        if self.plans[0].aliasing == "none":
+            yield f"for actual, wanted in zip(inputs{n}, kept{n}):"
+            yield "    check('input', actual, wanted)"
+        if self.plans[0].aliasing != "block" and not self.returns:
+            yield f"for view in outputs{n}:"
+            yield "    check_outside('the output', view)"
+        if has_gradient(self.call):
+            yield "given = [t.clone() for t in upstream]"
+            yield f"torch.autograd.backward(results{n}, upstream or [torch.zeros_like(t) for t in results{n}])"
+            yield f"for leaf, wanted in zip(inputs{n}, gradients):"
+            yield "    check('gradient', torch.zeros_like(leaf) if leaf.grad is None else leaf.grad + 0, *wanted)"
+            yield "for actual, wanted in zip(upstream, given):"
+            yield "    check('upstream gradient after backward', actual, wanted)"
+
+
+def write_script(path: Path, case: Case, record: CaseRecord, target: Target, options: Options) -> None:
+    writer = _Writer(case, record.seed, target)
+    body = writer.text("connect").splitlines()
+    for index, step in enumerate(case.steps):
+        body += writer.step(index, step)
+    library = target.description.library
+    about = [
+        f"{case.id} on {library.name} {library.version}: {record.verdict}",
+        *record.message.splitlines()[:2],
+    ]
+    about.append("It prints what is wrong, and exits non-zero, for as long as the fault exists.")
+    preloads = [
+        f"import runpy; runpy.run_path({name!r})" if name.endswith(".py") else f"import {name}"
+        for name in options.preload
+    ]
+    exclusive = "torch.device({!r}, index)" if target.capabilities.exclusive_devices else "torch.device({!r})"
+    source = _FRAME.format(
+        # A backend's message must stay a comment, whatever line breaks and encoding declarations it has.
+        header="\n".join(f"# {re.sub('[^ -~]|(?<=coding)[:=]', ' ', line)}" for line in about),
+        imports="\n".join([writer.text("imports"), *preloads]),
+        world=case.world_size,
+        device=exclusive.format(case.device),
+        body=textwrap.indent("\n".join(body), "    "),
+    )
+    path.write_text(source, encoding="utf-8")
