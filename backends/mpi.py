@@ -24,6 +24,12 @@ from conformance import (
 _FLOATS = ("float32", "float64")
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _ORDERED = ("sum", "product", "min", "max")
+_PER_RANK = ("allgather", "alltoall", "reduce_scatter")
+#: DLPack types that MPI does not know. mpi4py sends them as bytes.
+_BYTES = (
+    *("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"),
+    *("float8_e8m0fnu", "float4_e2m1fn_x2"),
+)
 _MOVING = ("allgather", "alltoall", "broadcast", "gather", "scatter", "sendrecv")
 
 
@@ -74,10 +80,17 @@ class Mpi(Adapter):
             _everywhere(("float16", *_FLOATS), _ORDERED),
             _everywhere(_INTEGERS, (*_ORDERED, "band", "bor", "bxor")),
             _everywhere(("bool", "complex64", "complex128"), ("sum", "product")),
-            _everywhere(("bfloat16", "float8_e4m3fn", "float8_e5m2"), (), _MOVING),
+            _everywhere(_BYTES, (), _MOVING),
             Support(op=ANY, form=ANY, api=("object",), scope=ANY),
         ),
-        refuses=(Refusal(form=("coalesced", "single_coalesced")), Refusal(op=("data_parallel",))),
+        refuses=(
+            # mpi4py takes a buffer only if it is contiguous, in row-major or in column-major order.
+            Refusal(layout=("stepped", "column", "channelslast", "expanded", "free")),
+            Refusal(op=("gather", "scatter"), layout=("transposed",)),
+            Refusal(op=_PER_RANK, form=("plain", "ragged", "zerosplit"), layout=("transposed",)),
+            Refusal(op=("reduce_scatter",), form=("inplace",)),
+            Refusal(dtype=("complex32",)),
+        ),
         promises=("async", "tags", "any_source", "concurrent_groups"),
         fault_model="ends_job",
         slow_start=True,

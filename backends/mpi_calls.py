@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import torch
 
 from conformance import Group, Handle, Request
-
-if TYPE_CHECKING:
-    import torch
 
 
 @functools.cache
@@ -31,22 +30,25 @@ _LOGICAL = {"sum": "LOR", "product": "LAND"}
 def _operator(request: Request) -> Any:
     if request.operator in ("avg", "premul"):
         raise NotImplementedError(f"MPI has no {request.operator} operator")
-    if request.inputs and str(request.input.dtype) == "torch.bool" and request.operator in _LOGICAL:
+    if request.inputs and request.input.dtype == torch.bool and request.operator in _LOGICAL:
         return getattr(mpi(), _LOGICAL[request.operator])
     return getattr(mpi(), "PROD" if request.operator == "product" else request.operator.upper())
+
+
+def _count(tensor: torch.Tensor, elements: int) -> int:
+    """In units of the tensor's MPI datatype. mpi4py has none for bfloat16, and passes it as bytes."""
+    return elements * (tensor.itemsize if tensor.dtype == torch.bfloat16 else 1)
 
 
 class _Blocks:
     """A list of tensors as MPI takes it: end to end in one buffer. An empty list is no buffer."""
 
     def __init__(self, tensors: list[torch.Tensor]) -> None:
-        import torch
-
         if not all(tensor.is_contiguous() for tensor in tensors):
             # Copying would put the elements in order, and MPI would get the credit.
             raise NotImplementedError("MPI has no call that takes a list of tensors with strides")
         self.shapes = [tensor.shape for tensor in tensors]
-        self.counts = [tensor.numel() for tensor in tensors]
+        self.counts = [_count(tensor, tensor.numel()) for tensor in tensors]
         self.buffer = torch.cat([tensor.reshape(-1) for tensor in tensors]) if tensors else None
 
     @property
@@ -56,13 +58,12 @@ class _Blocks:
     def tensors(self) -> list[torch.Tensor] | None:
         if self.buffer is None:
             return None
-        return [
-            part.view(shape) for part, shape in zip(self.buffer.split(self.counts), self.shapes, strict=True)
-        ]
+        parts = self.buffer.split([shape.numel() for shape in self.shapes])
+        return [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
 
 def _in_rows(tensor: torch.Tensor, splits: list[int]) -> list[Any]:
-    return [tensor, [rows * math.prod(tensor.shape[1:]) for rows in splits]]
+    return [tensor, [_count(tensor, rows * math.prod(tensor.shape[1:])) for rows in splits]]
 
 
 def _is_within(part: torch.Tensor, whole: torch.Tensor) -> bool:
@@ -119,7 +120,7 @@ class MpiGroup(Group):
         return self._run(r, "Allreduce", mpi().IN_PLACE, r.input, _operator(r))
 
     def reduce(self, r: Request) -> Any:
-        buffers = (mpi().IN_PLACE, r.output) if r.outputs else (r.input, None)
+        buffers = (mpi().IN_PLACE, r.output) if self.rank() == r.root else (r.input, None)
         return self._run(r, "Reduce", *buffers, _operator(r), r.root)
 
     def broadcast(self, r: Request) -> Any:

@@ -28,7 +28,7 @@ def connect_by_handles(adapter: Adapter, rendezvous: Rendezvous) -> Group:
 
 class GlooReconfigure(Gloo):
     install = "pip install 'torch>=2.14'"
-    known_failures = (KNOWN / "gloo.toml", KNOWN / "gloo-reconfigure.toml")
+    known_failures = (KNOWN / "gloo-reconfigure.toml", KNOWN / "gloo.toml")
     capabilities = msgspec.structs.replace(Gloo.capabilities, reconfigure="handles")
 
     def describe(self) -> Library:
