@@ -51,13 +51,14 @@ class _Forked(Exception):
         self.entry = entry
 
 
-class _Orphaned(Exception):
-    pass
+class _Orphaned(BaseException):
+    """Not an `Exception`, so that it also gets out of an import."""
 
 
 class Forkserver:
     def __init__(self, parent: Channel[Boot], boot: Boot) -> None:
         self.boot = boot
+        self.ending = False
         self.children: dict[str, Child] = {}
         self.sessions: dict[Channel[Any], str] = {}
         self.challenges: dict[Channel[Any], bytes] = {}
@@ -78,7 +79,10 @@ class Forkserver:
         self.selector.register(source, selectors.EVENT_READ, react)
 
     def _orphaned(self, *_: object) -> None:
-        raise _Orphaned
+        # The parent both closes its socket and signals; the second must not cut the clean-up short.
+        if not self.ending:
+            self.ending = True
+            raise _Orphaned
 
     def _listen(self, address: str) -> str:
         family, target = endpoint(address)
