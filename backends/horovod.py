@@ -27,6 +27,7 @@ def _calls(op: str, forms: tuple[str, ...], dtypes: tuple[str, ...], *operators:
         shape=ANY if op in ("allreduce", "broadcast") else ("ordinary", "empty"),
         mode=ANY,
         scope=("world", "sub"),
+        upstream=("contiguous", "offset"),
     )
 
 
@@ -95,6 +96,13 @@ class Horovod(Adapter):
         import horovod.torch as hvd
 
         hvd.shutdown()
+
+    def begin_case(self) -> None:
+        import horovod.torch as hvd
+
+        # Horovod names backward passes by a count of the process's calls. A call on a sub-group leaves the
+        # counts of its members ahead for good, which would hang later cases. This restarts the count.
+        hvd.mpi_ops.mpi_lib.horovod_torch_reset()
 
     def new_group(self, request: GroupRequest) -> Group:
         import horovod.torch as hvd

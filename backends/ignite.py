@@ -31,7 +31,13 @@ def _calls(op: str, dtypes: tuple[str, ...], *operators: str) -> Support:
     )
 
 
-_NOT_IN_IGNITE = (Refusal(op=("broadcast",), scope=("sub", "members_only")),)
+_NOT_IN_IGNITE = (
+    Refusal(op=("broadcast", "barrier"), scope=("sub", "duplicate", "members_only")),
+    Refusal(op=("broadcast",), values=("nested",)),
+    Refusal(values=("tensor",)),
+    # Numbers are gathered as tensors.
+    Refusal(op=("allgather",), values=("bigint",)),
+)
 
 
 class _Ignite(Adapter):
@@ -63,6 +69,9 @@ class _Ignite(Adapter):
         self.underneath.disconnect()
         idist.sync()
 
+    def begin_case(self) -> None:
+        self.underneath.begin_case()
+
     def free_group(self, group: Group) -> None:
         assert isinstance(group, IgniteSubGroup)
         self.underneath.free_group(group.underneath)
@@ -80,7 +89,7 @@ class _GlooWorld(IgniteWorld):
 
 
 class IgniteGloo(_Ignite):
-    known_failures = KNOWN / "ignite-gloo.toml"
+    known_failures = (KNOWN / "ignite.toml", KNOWN / "gloo.toml")
     settings = Gloo.settings
     lazy_imports = Gloo.lazy_imports
     capabilities = Capabilities(
@@ -117,7 +126,7 @@ class IgniteGloo(_Ignite):
 
 class IgniteHorovod(_Ignite):
     install = f"{_Ignite.install} && {Horovod.install}"
-    known_failures = KNOWN / "ignite-horovod.toml"
+    known_failures = (KNOWN / "ignite.toml", KNOWN / "horovod.toml")
     settings = Horovod.settings
     capabilities = Capabilities(
         supports=(
@@ -131,7 +140,9 @@ class IgniteHorovod(_Ignite):
         refuses=(
             *_NOT_IN_IGNITE,
             Refusal(op=("allreduce",), scope=("sub",)),
-            Refusal(scope=("members_only",)),
+            Refusal(op=("allgather",), values=("nested",), scope=("sub",)),
+            Refusal(op=("allreduce", "allgather"), values=("flag",)),
+            Refusal(scope=("duplicate", "members_only")),
         ),
         promises=("recreate",),
         group_order="sorted",

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from backends.horovod_calls import by_rank, gather_input
 from conformance import Group, Request
 
@@ -15,6 +17,12 @@ _OPERATORS = {"avg": "AVERAGE", "band": "AND", "bor": "OR"}
 
 def _operator(request: Request) -> str:
     return _OPERATORS.get(request.operator, request.operator.upper())
+
+
+def _object(request: Request) -> Any:
+    if isinstance(request.objects[0], torch.Tensor):
+        raise NotImplementedError("ignite never pickles a tensor: it takes the tensor path, with its rules")
+    return request.objects[0]
 
 
 class IgniteWorld(Group):
@@ -57,13 +65,13 @@ class IgniteWorld(Group):
         self._world_only("barrier")()
 
     def allreduce_object(self, r: Request) -> Any:
-        return self.idist.all_reduce(r.objects[0], _operator(r), self.handle)
+        return self.idist.all_reduce(_object(r), _operator(r), self.handle)
 
     def allgather_object(self, r: Request) -> Any:
-        return self.idist.all_gather(r.objects[0], self.handle)
+        return self.idist.all_gather(_object(r), self.handle)
 
     def broadcast_object(self, r: Request) -> Any:
-        return self._world_only("broadcast")(r.objects[0], r.global_root, safe_mode=True)
+        return self._world_only("broadcast")(_object(r), r.global_root, safe_mode=True)
 
 
 class IgniteSubGroup(IgniteWorld):
