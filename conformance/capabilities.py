@@ -96,8 +96,8 @@ class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     reconfigure: Literal["none", "address", "handles"] = "none"
     #: The shortest timeout, in seconds, under which the library still forms a healthy world.
     shortest_timeout: float = 1.0
-    #: Starting ranks takes seconds. Cases that cost a restart (faults, misuse, and whatever matches
-    #: `refuses`) then move up one profile.
+    #: Starting ranks takes seconds. Cases that cost a restart then move: faults and misuse up one profile,
+    #: and whatever matches `refuses` to nightly.
     slow_start: bool = False
 
     def refused(self, signature: Mapping[str, str]) -> bool:

@@ -80,11 +80,12 @@ def profile_cases(options: Options, devices: list[str], capabilities: Capabiliti
             continue
         for tier in range(top + 1):
             scope = Scope(tier, device, options.world_sizes or WORLD_SIZES[tier])
-            thinned = tier == top != NIGHTLY
             for module in TOPICS.values():
-                yield from (
-                    c for c in module.cases(scope) if not (thinned and costs_a_restart(c, capabilities))
-                )
+                for case in module.cases(scope):
+                    # Of the cases that cost a restart, faults move up one profile and refusals to the last.
+                    thinned = top != NIGHTLY and (tier == top or not case.disruptive)
+                    if not (thinned and costs_a_restart(case, capabilities)):
+                        yield case
 
 
 def select(options: Options, devices: list[str], capabilities: Capabilities) -> list[Case]:
