@@ -1,1 +1,4 @@
+from conformance.errors import require_linux
+
+require_linux()
 pytest_plugins = ["conformance.plugin"]

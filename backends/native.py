@@ -55,7 +55,7 @@ class C10d(Adapter):
         fault_model="raises",
     )
     settings = ("GLOO_*", "NCCL_*", "TORCH_NCCL_*", "TORCH_GLOO_*", "TORCH_DISTRIBUTED_DEBUG")
-    imports = ("torch.distributed.nn.functional", "torch.distributed._functional_collectives")
+    imports: tuple[str, ...] = ("backends.native",)
     lazy_imports = ("torch._dynamo",)
 
     @property

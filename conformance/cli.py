@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from conformance.errors import HarnessError, UsageError
+from conformance.errors import HarnessError, UsageError, require_linux
 from conformance.flags import FLAGS, report_directory
 from reports.commands import diff, report
 from reports.text import printable
@@ -52,9 +52,7 @@ def run(context: click.Context) -> None:
     Exit status: 0 all as expected, 1 something unexpected, 2 interrupted, 3 a fault in the suite or its
     machine, 4 bad usage or a backend that cannot start, 5 nothing ran.
     """
-    from conformance.startup import check_machine
-
-    check_machine()
+    require_linux()
     from conformance.cluster import launched_run
 
     sys.exit(launched_run(lambda: _pytest([arg for arg in context.args if arg != "--"])))
@@ -96,6 +94,7 @@ def replay(
 
     It exits with 1 if the case fails, whether or not the failure is known.
     """
+    require_linux()
     from conformance.replay.command import replay_case
 
     sys.exit(replay_case(case, given, script=script, history=history, debug_rank=debug_rank, live=live))
@@ -104,6 +103,7 @@ def replay(
 @collconf.command()
 def backends() -> None:
     """List the backends: which can run here, and how to get the rest."""
+    require_linux()
     from conformance.inventory import inventory
 
     for line in inventory():

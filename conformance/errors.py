@@ -1,5 +1,7 @@
 """The two ways in which a run ends without a verdict."""
 
+import sys
+
 
 class UsageError(Exception):
     """Bad input, or a backend that cannot start. The message is all that the user sees; exit 4."""
@@ -7,3 +9,11 @@ class UsageError(Exception):
 
 class HarnessError(Exception):
     """A fault in the suite or its machine. It is never blamed on the library, and it ends the run."""
+
+
+def require_linux() -> None:
+    """Call this before importing what supervises processes, which elsewhere would fail less clearly."""
+    if not sys.platform.startswith("linux"):
+        raise UsageError(
+            f"collconf runs ranks on Linux only, and this is {sys.platform}; report and diff work here"
+        )

@@ -7,11 +7,10 @@ from conformance.errors import UsageError
 from conformance.execute.messages import RankSettings
 from conformance.execute.node import ForkserverProcess
 from conformance.registry import locate, registered
-from conformance.startup import check_machine, describe
+from conformance.startup import describe
 
 
 def inventory() -> Iterator[str]:
-    check_machine()
     names = registered()
     width = max(map(len, names), default=0) + 2
     # One forkserver does for all, since each adapter is loaded in a child of its own.

@@ -1,15 +1,16 @@
 """Starting the backends of a run. Whatever can be wrong with one is found here, before any case runs."""
 
 import contextlib
+import resource
 import shlex
 import shutil
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import psutil
 from msgspec.structs import replace
 
 from conformance.case import Case, Sync
+from conformance.cluster import Cluster
 from conformance.errors import UsageError
 from conformance.execute import messages as m
 from conformance.execute.eligibility import RANK_BYTES, not_possible
@@ -23,17 +24,18 @@ from conformance.record.capability_files import read_capabilities
 from conformance.record.known_files import applicable, read_entries, shipped_entries
 from conformance.registry import locate, normalise, registered
 
-#: Starts a backend's forkservers on the run's other machines.
-Remote = Callable[[m.RankSettings], list[Node]]
-
-
-def check_machine() -> None:
-    if sys.platform != "linux":
-        raise UsageError(f"collconf runs on Linux only; this is {sys.platform}")
-
 
 def largest_world(options: Options) -> int:
     return max(options.world_sizes or WORLD_SIZES[PROFILES.index(options.profile)])
+
+
+def ensure_descriptors(world: int) -> None:
+    """A forkserver holds three for each rank, and a library a few for each peer of each group."""
+    needed = 128 + 16 * world
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < needed:
+        raise UsageError(f"a world of {world} needs about {needed} open files, but `ulimit -n` allows {hard}")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 2**16) if hard > 0 else 2**16, hard))
 
 
 def rank_settings(spec: str, options: Options) -> m.RankSettings:
@@ -60,11 +62,8 @@ def describe(
 class Backends:
     """The started backends. Closing this ends every process of theirs."""
 
-    def __init__(
-        self, specs: Sequence[str], options: Options, remote: Remote | None = None, host: str = ""
-    ) -> None:
-        check_machine()
-        self.options, self.remote, self.host = options, remote, host
+    def __init__(self, specs: Sequence[str], options: Options, cluster: Cluster | None = None) -> None:
+        self.options, self.cluster = options, cluster
         self.targets: list[Target] = []
         #: The backends that `all` left out, and why.
         self.left_out: dict[str, str] = {}
@@ -75,12 +74,13 @@ class Backends:
         self._declared = read_capabilities(options.capabilities) if options.capabilities else None
         if options.rank_wrapper and not shutil.which(program := shlex.split(options.rank_wrapper)[0]):
             raise UsageError(f"--rank-wrapper: there is no program {program}")
+        self._check_memory(1 + len(cluster.followers) if cluster else 1)
+        ensure_descriptors(largest_world(options))
         try:
             for spec in (*named, *rest):
                 self._add(spec, optional=spec in rest)
             if not self.targets:
                 raise UsageError("no backend is installed; `collconf backends` says how to get them")
-            self._check_memory()
             for target in self.targets:
                 self._try_out(target)
         except BaseException:
@@ -94,10 +94,14 @@ class Backends:
     def _add(self, spec: str, optional: bool) -> None:
         settings = rank_settings(spec, self.options)
         self._servers.append(
-            ForkserverProcess(settings, host=self.host, terminal=self.options.debug_rank is not None)
+            ForkserverProcess(
+                settings,
+                host=self.cluster.host if self.cluster else "",
+                terminal=self.options.debug_rank is not None,
+            )
         )
         try:
-            nodes = self.remote(settings) if self.remote else []
+            nodes = self.cluster.start(settings) if self.cluster else []
             self.targets.append(self._target(spec, [self._servers[-1].node(), *nodes]))
         except UsageError as error:
             if not optional:
@@ -150,9 +154,9 @@ class Backends:
             indices[kind] = list(self.options.device_ids or range(len(names)))
         return replace(node, devices=indices)
 
-    def _check_memory(self) -> None:
-        world, nodes = largest_world(self.options), self.targets[0].nodes
-        needed = -(-world // len(nodes)) * RANK_BYTES
+    def _check_memory(self, machines: int) -> None:
+        world = largest_world(self.options)
+        needed = -(-world // machines) * RANK_BYTES
         if needed > (available := psutil.virtual_memory().available):
             raise UsageError(
                 f"a world of {world} needs about {needed / 2**30:.1f} GiB on each machine, "

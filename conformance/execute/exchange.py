@@ -82,7 +82,7 @@ class Exchange:
             for index, buffer in enumerate(plan.inputs)
         ]
         if plan.aliasing == "same":
-            return inputs, inputs
+            return inputs, inputs if in_place else []
         outputs = [
             self.hold(
                 _name("output", index, plan.outputs),

@@ -4,7 +4,10 @@ from math import prod
 
 from conformance.case import WORLD, Call, Case, FreeGroup, MakeGroup, Step, Train
 from conformance.collectives import COLLECTIVES
+from conformance.collectives.plan import RETURNING_APIS
 from conformance.generate.calls import bytes_of, form_of, has_gradient, shape_of
+from conformance.generate.dtypes import DTYPES, OBJECTS, OPERATORS, VALUES
+from conformance.generate.layouts import LAYOUTS
 
 #: Every name that `axes_of` can return; the scenarios' own come after the calls'.
 AXES = (
@@ -13,6 +16,21 @@ AXES = (
     *("group", "scenario", "wait", "count", "sizes", "threads", "depth"),
     *("fault", "moment", "victim", "recovery", "style"),
 )
+
+#: The values of those axes that have a fixed set of them, so that a typo in a user's file is caught.
+CHOICES: dict[str, tuple[str, ...]] = {
+    "op": (*COLLECTIVES, "data_parallel"),
+    "form": tuple(dict.fromkeys(form for collective in COLLECTIVES.values() for form in collective.forms)),
+    "api": ("plain", "object", *RETURNING_APIS),
+    "dtype": tuple(DTYPES),
+    "operator": OPERATORS,
+    "layout": (*LAYOUTS, "free"),
+    "shape": ("ordinary", "scalar", "empty"),
+    "mode": ("blocking", "async"),
+    "scope": ("world", "sub", "duplicate", "members_only"),
+    "upstream": tuple(LAYOUTS),
+    "values": (*VALUES, *OBJECTS),
+}
 
 
 def _scope(case: Case, group: int) -> str:

@@ -11,6 +11,7 @@ import msgspec
 import psutil
 import pytest
 
+from conformance.cluster import cores
 from conformance.errors import HarnessError, UsageError
 from conformance.execute.eligibility import RANK_BYTES
 from conformance.flags import FLAGS, read_options
@@ -49,9 +50,8 @@ def worker_count(cores: int, memory: int, world: int) -> int:
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if not _runs_suite(config) or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
     try:
-        options = read_options(vars(config.option), cores)
+        options = read_options(vars(config.option), cores())
     except UsageError:
         return 0
     if (
@@ -61,7 +61,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     ):
         # Starting workers would take longer than these few cases.
         return 0
-    return worker_count(cores, psutil.virtual_memory().available, largest_world(options))
+    return worker_count(cores(), psutil.virtual_memory().available, largest_world(options))
 
 
 def pytest_configure(config: pytest.Config) -> None:

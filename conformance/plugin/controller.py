@@ -22,7 +22,7 @@ from conformance.record.known import Globs
 from conformance.record.ledger import Ledger
 from conformance.record.results import ResultsFile, check_directory
 from conformance.record.toml_files import check_writable
-from conformance.startup import Backends, check_machine
+from conformance.startup import Backends
 from reports.text import printable
 
 
@@ -37,7 +37,6 @@ class Controller:
         config.add_cleanup(self.stack.close)
         if threading.current_thread() is threading.main_thread():
             self.stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
-        check_machine()
         cluster = Cluster.current
         options = replace(
             read_options(given, cluster.cores if cluster else cores()), live=given["capture"] == "no"
@@ -54,9 +53,7 @@ class Controller:
         if "write_capabilities" in self.outputs and (len(specs) > 1 or specs == ("all",)):
             raise UsageError("--write-capabilities takes one backend at a time")
         check_directory(report_directory(given))
-        self.backends = Backends(
-            specs, options, cluster.start if cluster else None, cluster.host if cluster else ""
-        )
+        self.backends = Backends(specs, options, cluster)
         self.stack.callback(self.backends.close)
         first = self.backends.targets[0]
         if first.devices[-1] != "cpu":

@@ -1,7 +1,6 @@
 """Capabilities in a TOML file: declared by hand, or written from what a run measured."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -10,26 +9,11 @@ from typing import Any
 import msgspec
 
 from conformance.capabilities import Capabilities, Refusal, Support
-from conformance.collectives import COLLECTIVES
-from conformance.collectives.plan import RETURNING_APIS
-from conformance.generate.dtypes import DTYPES, OBJECTS, OPERATORS, VALUES
-from conformance.generate.layouts import LAYOUTS
+from conformance.generate.axes import CHOICES
 from conformance.record.known_files import unknown
 from conformance.record.toml_files import TomlFile, as_lists, write_toml
 
-_CHOICES: dict[str, Iterable[str]] = {
-    "op": (*COLLECTIVES, "data_parallel"),
-    "form": {form for collective in COLLECTIVES.values() for form in collective.forms},
-    "api": ("plain", "object", *RETURNING_APIS),
-    "dtype": DTYPES,
-    "operator": OPERATORS,
-    "layout": (*LAYOUTS, "free"),
-    "shape": ("ordinary", "scalar", "empty"),
-    "mode": ("blocking", "async"),
-    "scope": ("world", "sub", "duplicate", "members_only"),
-    "upstream": LAYOUTS,
-    "values": (*VALUES, *OBJECTS),
-}
+_CHOICES = {axis: CHOICES[axis] for axis in Support.__struct_fields__}
 #: A call's values on those axes; None where it has none.
 Signature = tuple[str | None, ...]
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from conformance.generate.axes import AXES
+from conformance.generate.axes import AXES, CHOICES
 from conformance.record.known import Entry
 from conformance.record.toml_files import TomlFile, as_lists, write_toml
 from conformance.specification import CLAUSES
@@ -60,6 +60,10 @@ def _entry(file: TomlFile, index: int, table: Any) -> Entry:
         raise error("clauses", unknown("clause", clause, CLAUSES))
     for name in entry.where.keys() - set(_FIELDS):
         raise error(name, unknown("field", name, _FIELDS))
+    # A scenario has an `op` of its own, such as `recovery`.
+    for name in entry.where.keys() & CHOICES.keys() - {"op"}:
+        for value in set(entry.where[name]) - set(CHOICES[name]):
+            raise error(name, unknown(name, value, CHOICES[name]))
     if not entry.reason.strip():
         raise error("reason", "the reason is empty")
     if not entry.cases and not entry.where:

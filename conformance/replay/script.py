@@ -122,7 +122,7 @@ class _Writer:
         #: For each handle, the lines that come once it has been waited for.
         self.pending: dict[int, tuple[int, tuple[int, ...], list[str]]] = {}
 
-    def text(self, name: str, **fields: object) -> str:
+    def text(self, name: str, /, **fields: object) -> str:
         if name not in self.target.description.script:
             raise UsageError(f"--script: the adapter of {self.target.spec} has no source text for {name}")
         return self.target.description.script[name].format(**fields)

@@ -1,0 +1,135 @@
+"""Each verdict on real ranks; and that one case's trouble never changes the next one's verdict."""
+
+import pytest
+
+from conformance import catalog
+from conftest import FIXTURES
+
+PLAIN = "allreduce/sum-float32/cpu/w3"
+
+
+@pytest.fixture(scope="module")
+def examine(examiner_of, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("ranks"))
+        examiner = examiner_of(f"{FIXTURES / 'quirks.py'}:Moody", timeout_scale=0.1, rank_memory=2**30)
+    return lambda case_id: examiner.examine(catalog.build(case_id), 0).record
+
+
+@pytest.mark.parametrize(
+    ("words", "verdict", "clause", "advisories", "says"),
+    [
+        ("float32-n101", "fail", "values.reduced", [], "rank 0 output[0] is 1e+30, expected"),
+        ("float32-n102", "crash", "liveness.survives", [], "rank 2 died in allreduce: SIGSEGV"),
+        ("float32-n103", "hang", "liveness.returns", [], "no answer in allreduce"),
+        ("float32-n104", "error", "refusal.declared", [], "ranks 0, 1, 2 raised in allreduce: ValueError"),
+        ("int16-n104", "unsupported", None, [], "will not"),
+        ("float32-n105-column", "unsupported", None, [], "rank 2 raised"),
+        ("int16-n106", "error", "refusal.declared", [], "Connection reset"),
+        (
+            "int16-n107",
+            "unsupported",
+            None,
+            ["refusal.group_works"],
+            "the next allreduce on the group went wrong",
+        ),
+        ("float32-n108", "pass", None, ["liveness.first_try"], "the first try ended in hang"),
+        ("float32-n109", "crash", "liveness.survives", [], "died in allreduce"),
+        ("float32-n111", "crash", "liveness.survives", [], "see --rank-memory"),
+        ("float32-1024gib", "skipped", None, [], "GiB of memory"),
+    ],
+)
+def test_verdict(examine, words, verdict, clause, advisories, says):
+    record = examine(f"allreduce/sum-{words}/cpu/w3")
+    assert (record.verdict, record.clause) == (verdict, clause)
+    assert [each for each in record.advisories if each != "refusal.untouched"] == advisories
+    assert says in record.message
+    after = examine(PLAIN)
+    assert (after.verdict, after.advisories) == ("pass", [])
+    if verdict == "hang":
+        assert "in forever" in record.ranks[2].stack and "in all_reduce" in record.ranks[0].stack
+
+
+def test_ranks_stay_warm_through_passes_and_clean_refusals(examine):
+    pools = {
+        examine(case_id).pool
+        for case_id in (PLAIN, "allreduce/sum-int16/cpu/w3", "gather/int8/cpu/w3", PLAIN)
+    }
+    assert len(pools) == 1
+
+
+def test_right_but_undeclared_is_a_pass_with_a_note(examine):
+    record = examine("allgather/float32-column/cpu/w3")
+    assert record.verdict == "pass" and "does not declare" in record.note
+
+
+def test_output_is_kept_with_its_case_from_start_up_on_and_bounded(examine):
+    assert [rank.output for rank in examine("barrier/plain/cpu/w2").ranks] == [
+        "hello from 0\n",
+        "hello from 1\n",
+    ]
+    flooded = examine("allreduce/sum-float32-n110/cpu/w2")
+    output = flooded.ranks[0].output
+    assert flooded.verdict == "pass" and len(output) < 20_000
+    assert output.startswith("first") and output.endswith("last\n") and "\\xff" in output
+    assert not examine("barrier/plain/cpu/w2").ranks
+
+
+@pytest.mark.parametrize(
+    ("case_id", "clause", "says"),
+    [
+        ("allreduce/sum-float32-column/cpu/w2", "buffers.bounds", "still its own input"),
+        (
+            "allreduce/sum-float32-transposed-on_last/cpu/w2",
+            "buffers.order",
+            "rank 1 was read in storage order",
+        ),
+        ("scatter/float32-transposed-inputs/cpu/w2", "buffers.order", "in storage order"),
+        ("reduce_scatter/single-sum-float32-async/cpu/w2", "async.completed", "not complete after its wait"),
+        ("allreduce/max-float32-nan/cpu/w2", "values.nan_minmax", "expected nan"),
+        ("allreduce/autograd-max-float32/cpu/w2", "gradients.adjoint", "gradient["),
+        (
+            "broadcast/autograd_functional-float32/cpu/w2",
+            "gradients.adjoint",
+            "only this rank's own loss counted",
+        ),
+    ],
+)
+def test_the_default_profile_finds_and_explains_gloos_real_faults(
+    examine, default_ids, case_id, clause, says
+):
+    record = examine(case_id)
+    assert case_id in default_ids or case_id.replace("max", "min") in default_ids
+    assert clause in (record.clause, *record.advisories) and says in record.message
+
+
+@pytest.fixture(scope="module")
+def default_ids():
+    return {case.id for case in catalog.profile_cases(catalog.Options(), ["cpu"], catalog.Capabilities())}
+
+
+def test_a_fault_case_records_its_timeline_and_times(examine):
+    record = examine("recovery/recreate-stop-replaced/cpu/w3")
+    assert record.verdict == "pass" and record.recovery_seconds > 0
+    # Only the library's timeout, of at least a second, can reveal a stopped peer.
+    assert record.detection_seconds > 0.9
+    assert [(event.rank, event.what) for event in record.timeline if event.outcome == "fault"] == [
+        (0, "stop")
+    ]
+    assert {event.rank for event in record.timeline if event.outcome == "raised"} == {1, 2}
+
+
+def test_a_fault_that_does_not_land_is_skipped_and_never_a_pass(examine, monkeypatch):
+    from conformance.disturb import faults, landing
+
+    attempts = []
+
+    def miss(*_):
+        attempts.append(1)
+        raise faults.Missed("too slow")
+
+    monkeypatch.setattr(landing, "_await_transfer", miss)
+    record = examine("fault/broadcast-kill-transfer-leaf/cpu/w2")
+    assert (record.verdict, record.message) == ("skipped", "the fault did not land: too slow") and len(
+        attempts
+    ) > 1
