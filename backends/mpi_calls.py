@@ -30,7 +30,8 @@ _LOGICAL = {"sum": "LOR", "product": "LAND"}
 def _operator(request: Request) -> Any:
     if request.operator in ("avg", "premul"):
         raise NotImplementedError(f"MPI has no {request.operator} operator")
-    if request.inputs and request.input.dtype == torch.bool and request.operator in _LOGICAL:
+    flags = isinstance(request.objects[0], bool) if request.objects else request.input.dtype == torch.bool
+    if flags and request.operator in _LOGICAL:
         return getattr(mpi(), _LOGICAL[request.operator])
     return getattr(mpi(), "PROD" if request.operator == "product" else request.operator.upper())
 
@@ -72,9 +73,11 @@ def _is_within(part: torch.Tensor, whole: torch.Tensor) -> bool:
 
 
 class _Requests(Handle):
-    def __init__(self, *requests: Any, result: Callable[[], Any] = lambda: None) -> None:
+    def __init__(self, *requests: Any, result: Callable[[], Any] = lambda: None, buffers: Any = ()) -> None:
         self.requests = list(requests)
         self.result = result
+        # mpi4py's requests for reductions hold no reference to the buffers that MPI is still reading.
+        self.buffers = buffers
 
     def wait(self) -> Any:
         mpi().Request.Waitall(self.requests)
@@ -112,7 +115,9 @@ class MpiGroup(Group):
     def _run(self, r: Request, name: str, *arguments: Any, result: Callable[[], Any] = lambda: None) -> Any:
         """`Bcast` blocks, and `Ibcast` does not; and so for every call."""
         if r.asynchronous:
-            return _Requests(getattr(self.comm, f"I{name.lower()}")(*arguments), result=result)
+            return _Requests(
+                getattr(self.comm, f"I{name.lower()}")(*arguments), result=result, buffers=arguments
+            )
         getattr(self.comm, name)(*arguments)
         return result()
 
