@@ -14,9 +14,15 @@ from msgspec.structs import replace
 from backends import native
 from backends.torchft.calls import SwallowingGroup, TorchFTGroup
 from backends.torchft.declared import GLOO_CALLS, NCCL_CALLS, over, refused_by
-from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Rendezvous
+from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous
 
 _WORLD = ("world",)
+_NOT_IN_A_CHILD = (
+    # Each sub-group would be one more child.
+    Refusal(scope=("sub", "duplicate", "members_only")),
+    # torch leaves this result in the autograd graph, and such a tensor cannot be sent to another process.
+    Refusal(op=("broadcast",), api=("autograd_functional",)),
+)
 _SHARED = native.KNOWN / "torchft.toml"
 _BABY = native.KNOWN / "torchft-baby.toml"
 
@@ -162,7 +168,7 @@ class BabyGloo(_Baby):
     known_failures = (_BABY, *Gloo.known_failures)
     capabilities = Capabilities(
         supports=over(native.Gloo.capabilities, GLOO_CALLS, _WORLD),
-        refuses=Gloo.capabilities.refuses,
+        refuses=(*Gloo.capabilities.refuses, *_NOT_IN_A_CHILD),
         promises=("async", "tags", "recreate"),
         fault_model="raises",
         reconfigure="address",
@@ -175,7 +181,10 @@ class BabyNccl(_Baby):
     class_name = "ProcessGroupBabyNCCL"
     known_failures = (_BABY, _SHARED)
     capabilities = replace(
-        Nccl.capabilities, supports=over(native.Nccl.capabilities, NCCL_CALLS, _WORLD), shortest_timeout=30.0
+        Nccl.capabilities,
+        supports=over(native.Nccl.capabilities, NCCL_CALLS, _WORLD),
+        refuses=(*Nccl.capabilities.refuses, *_NOT_IN_A_CHILD),
+        shortest_timeout=30.0,
     )
 
     def describe(self) -> Library:

@@ -1,0 +1,31 @@
+"""Adapters that only the tests use."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from msgspec import structs
+
+from backends.torchft import BabyGloo, Gloo, TorchFT
+
+
+class Dummy(TorchFT):
+    """torchft's group that discards everything and reports success."""
+
+    capabilities = Gloo.capabilities
+    known_failures = ()
+
+    def create(self, timeout):
+        from torchft.process_group import ProcessGroupDummy
+
+        return ProcessGroupDummy(0, 1)
+
+
+class ImpatientBaby(BabyGloo):
+    """Its child may take long to start, but its calls time out soon."""
+
+    capabilities = structs.replace(BabyGloo.capabilities, shortest_timeout=2.0)
+
+    def connect(self, rendezvous):
+        group = super().connect(replace(rendezvous, timeout=timedelta(minutes=2)))
+        group.pg.set_timeout(rendezvous.timeout)
+        return group
