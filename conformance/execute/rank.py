@@ -140,6 +140,8 @@ class Rank:
         self.channel.send(m.Progress(join.step))
         group = library(getattr(self.adapter, join.how), place)
         self.world.enter(group)
+        if join.how == "reconfigure":
+            self.world.abandoned.clear()
         if join.how != "prepare":
             outcome.rank, outcome.size = self.world.identity(group)
 
