@@ -37,7 +37,7 @@ class Hierarchy(Adapter):
         self.capabilities = compose(inner.capabilities, outer.capabilities)
         self.install = "; ".join(dict.fromkeys(level.install for level in self.levels if level.install))
         self.settings = inner.settings + outer.settings
-        self.imports = inner.imports + outer.imports
+        self.imports = (*inner.imports, *outer.imports, "backends.hierarchy")
         self.known_failures = (KNOWN / "hierarchy.toml", *dict.fromkeys((*_files(inner), *_files(outer))))
         self._connections = ExitStack()
 

@@ -1,11 +1,14 @@
 """A Lighthouse for each world: replicas that share one are put into the same quorum."""
 
+from datetime import timedelta
 from typing import Any
 
 import psutil
 
 #: How long the next quorum waits for a replica that has gone silent.
 _HEARTBEAT_TIMEOUT_MS = 500
+#: And for one that is alive but does not join. A Manager must wait longer than this for its quorum.
+JOIN_TIMEOUT = timedelta(seconds=1)
 #: The replicas of this many of the newest worlds may still be starting.
 _RECENT = 16
 
@@ -22,7 +25,7 @@ class Lighthouses:
         server = LighthouseServer(
             bind=f"{host}:0",
             min_replicas=1,
-            join_timeout_ms=2 * _HEARTBEAT_TIMEOUT_MS,
+            join_timeout_ms=JOIN_TIMEOUT // timedelta(milliseconds=1),
             heartbeat_timeout_ms=_HEARTBEAT_TIMEOUT_MS,
         )
         # Its address has the machine's name, whatever it is bound to.

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from backends import native
 from backends.torchft.calls import TorchFTGroup
 from backends.torchft.declared import GLOO_CALLS, over
-from backends.torchft.lighthouses import Lighthouses
+from backends.torchft.lighthouses import JOIN_TIMEOUT, Lighthouses
 from backends.torchft.process_groups import Gloo, TorchFT
 from conformance import Adapter, Group, Handle, Rendezvous, Request
 
@@ -42,6 +42,8 @@ class Replica(TorchFTGroup):
             min_replica_size=1,
             use_async_quorum=False,
             timeout=rendezvous.timeout,
+            connect_timeout=rendezvous.timeout,
+            quorum_timeout=rendezvous.timeout + JOIN_TIMEOUT,
             rank=0,
             world_size=1,
             store_addr=host,

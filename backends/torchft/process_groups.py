@@ -33,7 +33,7 @@ class TorchFT(Adapter):
     library = "torchft"
     install = "pip install 'collective-conformance[torchft]'"
     settings = ("TORCHFT_*", *native.C10d.settings)
-    imports: tuple[str, ...] = ("torchft.process_group",)
+    imports: tuple[str, ...] = ("torchft.process_group", "backends.torchft")
     lazy_imports = native.C10d.lazy_imports
     known_failures: tuple[Path, ...] = (_SHARED,)
     #: In `torchft.process_group`.
