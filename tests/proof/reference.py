@@ -59,7 +59,7 @@ class Reference(Adapter):
         return self.directory.open()
 
     def connect(self, rendezvous):
-        self.endpoint = Endpoint(rendezvous.host)
+        self.endpoint = Endpoint(rendezvous.host, rendezvous.process)
         seconds = rendezvous.timeout.total_seconds()
         return self.form(self.meet(rendezvous, seconds), rendezvous.address, seconds)
 
@@ -67,7 +67,7 @@ class Reference(Adapter):
         return look_up(rendezvous.address, rendezvous.rank, rendezvous.world_size, self.handle(), seconds)
 
     def prepare(self, rendezvous):
-        self.endpoint = Endpoint(rendezvous.host)
+        self.endpoint = Endpoint(rendezvous.host, rendezvous.process)
         world = self.open_world(0, {}, rendezvous.timeout.total_seconds())
         world.channel.broken = "it has no members yet"
         return world

@@ -9,12 +9,11 @@ import click
 from kills import Kill, read_kills, write_kills
 from mutants import MUTANTS
 from reference import Reference
-from trials import HASTE, HERE, Trials, catching_clause
+from trials import CPU_CLAUSES, HASTE, HERE, Trials, catching_clause
 
 from conformance import catalog
 from conformance.options import Options
 from conformance.record.known import Globs
-from conformance.specification import CLAUSES
 
 SMOKE_TARGET = 0.8
 
@@ -86,7 +85,7 @@ def summarise(kills):
     """Print the score, and say whether it meets the targets."""
     smoke = sum(kill.profile == "smoke" for kill in kills.values())
     uncaught = sorted(MUTANTS.keys() - kills.keys())
-    idle = sorted(CLAUSES.keys() - {kill.clause for kill in kills.values()})
+    idle = sorted(CPU_CLAUSES - {kill.clause for kill in kills.values()})
     click.echo(
         f"{len(MUTANTS)} mutants: default catches {len(kills)}, smoke {smoke} ({smoke / len(MUTANTS):.0%})"
     )

@@ -10,7 +10,7 @@ import pytest
 from kills import read_kills
 from mutants import MUTANTS
 from score import SMOKE_TARGET, tiers
-from trials import HASTE, HERE, REFERENCE, Trials, catching_clause
+from trials import CPU_CLAUSES, HASTE, HERE, REFERENCE, Trials, catching_clause
 
 from conformance import catalog
 from conformance.specification import CLAUSES
@@ -34,7 +34,7 @@ def test_smoke_catches_most_mutants():
 
 
 def test_every_clause_catches_a_mutant():
-    assert {kill.clause for kill in KILLS.values()} == CLAUSES.keys()
+    assert {kill.clause for kill in KILLS.values()} == CPU_CLAUSES
 
 
 def test_killing_cases_are_still_in_their_profiles():

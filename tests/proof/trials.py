@@ -17,6 +17,8 @@ HERE = Path(__file__).parent
 REFERENCE = f"{HERE / 'reference.py'}:Reference"
 #: A hang costs two deadlines, of 30 s each at full scale.
 HASTE = 0.15
+#: The others are about an accelerator's streams and memory, which no library on the CPU can get wrong.
+CPU_CLAUSES = {clause for clause in CLAUSES if not clause.startswith("devices.")}
 
 
 class _MutantSession(Session):

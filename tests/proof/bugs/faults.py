@@ -3,7 +3,9 @@
 import contextlib
 import os
 import socket
+import tempfile
 import threading
+from pathlib import Path
 
 import numpy as np
 from correct.channel import Channel
@@ -89,8 +91,8 @@ class SendsIgnoreTimeout(Mesh):
 
     breaks = "faults.timeout"
 
-    def limit_sends(self, connection, seconds):
-        pass
+    def await_room(self, connection, seconds):
+        super().await_room(connection, 1800)
 
 
 class LazyConnectionNeverTimesOut(Channel):
@@ -169,16 +171,17 @@ class ShutdownWaitsForPendingReceives(Mesh):
         super().close()
 
 
-class FirstWorldLosesWakeUp(Reference):
-    """A start-up race: in the first world that a directory serves, a sub-group's creation is never woken."""
+class SometimesLosesWakeUp(Reference):
+    """A race in creating a sub-group, which rank 0 loses every other time."""
 
     breaks = "liveness.first_try"
 
-    def connect(self, rendezvous):
-        self.cold = rendezvous.address.endswith("/1")
-        return super().connect(rendezvous)
-
     def new_group(self, request):
-        if getattr(self, "cold", False):
-            threading.Event().wait()
+        # The retry has fresh processes, so only a file can tell it from the first try.
+        lost = Path(tempfile.gettempdir(), f"collconf-race-{os.getppid()}")
+        if self.mesh.rank == 0:
+            if not lost.exists():
+                lost.touch()
+                threading.Event().wait()
+            lost.unlink()
         return super().new_group(request)

@@ -32,6 +32,8 @@ class _CopiesOutInWait(Communicator):
 class OnlyWaitCopiesOut(_CopiesOutInWait):
     """An allgather's future completes, and its handle says done, before the output list is filled."""
 
+    breaks = "async.result"
+
     def collective(self, request, *, method, api):
         if not (request.asynchronous and (method, api) == ("allgather", "plain")):
             return super().collective(request, method=method, api=api)
@@ -44,7 +46,6 @@ class OnlyWaitCopiesOut(_CopiesOutInWait):
 class LargeWaitReturnsEarly(_CopiesOutInWait):
     """Above 64 KiB, an async allreduce's copy out is left until the group's next call."""
 
-    breaks = "async.result"
     queued = None
 
     def collective(self, request, *, method, api):

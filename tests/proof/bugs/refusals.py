@@ -50,13 +50,13 @@ class RefusalClosesGroup(Communicator):
     """Any exception closes the group, even one for an operator that the dtype does not have."""
 
     breaks = "refusal.group_works"
+    refuses = (Refusal(dtype=("bool",), operator=("avg", "bxor")),)
 
     def check(self, method, request):
-        try:
-            super().check(method, request)
-        except TypeError as error:
-            self.channel.broken = str(error)
-            raise
+        super().check(method, request)
+        if request.operator in ("avg", "bxor") and request.input.dtype == torch.bool:
+            self.channel.broken = f"there is no {request.operator} of bools"
+            raise TypeError(self.channel.broken)
 
 
 class SizeMismatchAborts(Communicator):

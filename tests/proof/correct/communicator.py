@@ -66,10 +66,6 @@ class Communicator(Group):
             raise TypeError("complex numbers have no order")
 
     def collective(self, request, *, method, api):
-        if method == "reduce" and request.root != self.channel.rank:
-            # A call that works in place is given outputs on every rank, but only the root has a result.
-            request = dataclasses.replace(request, outputs=[])
-
         def begin():
             return functools.partial(self.perform, method, api, request, self.algorithms())
 

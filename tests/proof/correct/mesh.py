@@ -1,6 +1,7 @@
 """The transport: one TCP connection between every two ranks of a world."""
 
 import contextlib
+import select
 import socket
 import struct
 import threading
@@ -20,6 +21,7 @@ class Mesh:
         self.rank = rank
         self.size = len(connections) + 1
         self.connections = connections
+        self.seconds = seconds
         self.mailbox = mailbox
         self.writing = {peer: threading.Lock() for peer in connections}
         self.readers = [
@@ -28,14 +30,8 @@ class Mesh:
         for connection in connections.values():
             connection.settimeout(None)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self.limit_sends(connection, seconds)
         for reader in self.readers:
             reader.start()
-
-    def limit_sends(self, connection, seconds):
-        # `settimeout` would also apply to the reader, which may rightly be idle for ever.
-        interval = struct.pack("ll", *divmod(int(seconds * 1e6), 10**6))
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, interval)
 
     def send(self, peer, key, payload):
         if peer == self.rank:
@@ -50,11 +46,19 @@ class Mesh:
                 raise ConnectionError(f"lost the connection to rank {peer}: {error}") from None
 
     def write(self, connection, header, payload):
-        if len(payload) <= INLINE:
-            connection.sendall(header + payload.tobytes())
-        else:
-            connection.sendall(header)
-            connection.sendall(payload)
+        # A timeout on the socket would also apply to its reader, which may rightly be idle for ever.
+        for part in (header + payload.tobytes(),) if len(payload) <= INLINE else (header, payload):
+            while len(part):
+                try:
+                    part = part[connection.send(part, socket.MSG_DONTWAIT) :]
+                except BlockingIOError:
+                    self.await_room(connection, self.seconds)
+
+    def await_room(self, connection, seconds):
+        poll = select.poll()
+        poll.register(connection, select.POLLOUT)
+        if not poll.poll(seconds * 1000):
+            raise TimeoutError(f"a send timed out after {seconds} s")
 
     def drain(self, peer):
         connection = self.connections[peer]

@@ -84,9 +84,10 @@ def look_up(address, rank, size, handle, seconds):
 class Endpoint:
     """A process's listening socket. It outlives memberships, so its address serves as the handle."""
 
-    def __init__(self, host):
+    def __init__(self, host, process):
         self.listener = socket.create_server((host, 0), backlog=256)
-        self.handle = _address(self.listener)
+        # With the process first, handles sort the same way in every run, whichever ports they have.
+        self.handle = f"{process}@{_address(self.listener)}"
 
     def join(self, handles, name, seconds):
         """Connect to every other member of the world `name`: call those before us, answer those after."""
@@ -106,7 +107,7 @@ class Endpoint:
 
     def _call(self, handle, hello, deadline):
         while True:
-            with _dial(handle, _left(deadline)) as connection:
+            with _dial(handle.partition("@")[2], _left(deadline)) as connection:
                 connection.sendall(hello)
                 if connection.recv(1) == _WELCOME:
                     return socket.socket(fileno=connection.detach())
