@@ -10,7 +10,7 @@ from conformance.collectives.plan import Shape
 from conformance.execute.library import Unholdable
 from conformance.generate.dtypes import DType
 from conformance.generate.elements import Array, container, differ, identical
-from conformance.generate.layouts import is_strided, place, span
+from conformance.generate.layouts import CONJUGATE, is_strided, place, span
 from conformance.generate.streams import cycle
 
 GUARD_BYTES = 512
@@ -36,7 +36,7 @@ class Slab:
         self, dtype: DType, shape: Shape, layout: str, content: Array, salt: int, device: torch.device
     ) -> None:
         self.dtype, self.shape, self.strided = dtype, shape, is_strided(layout)
-        self.placement = place(layout, shape)
+        self.placement, self._conjugate = place(layout, shape), layout == CONJUGATE
         self._guard = GUARD_BYTES // dtype.itemsize
         self._first = self._guard + self.placement.offset
         self._length = 2 * self._guard + span(shape, self.placement)
@@ -53,6 +53,7 @@ class Slab:
             offset = self.placement.offset if self._on_cpu else self._first
             self.tensor = torch.empty(0, dtype=getattr(torch, dtype.name), device=device)
             self.tensor.set_(self._bytes.untyped_storage(), offset, shape, self.placement.strides)
+            self.tensor = self.tensor.conj() if self._conjugate else self.tensor
         except (AttributeError, RuntimeError, TypeError) as error:
             raise Unholdable(f"{device.type} cannot hold a {layout} {dtype.name} tensor: {error}") from None
         self._address = self._bytes.data_ptr()
@@ -61,10 +62,18 @@ class Slab:
         end = self._first + prod(self.shape)
         if self.strided:
             image = cycle(self._guards, self._salt, self._length).copy()
-            self._view(image)[...] = content.reshape(self.shape)
+            self._view(image)[...] = self._flipped(content).reshape(self.shape)
             return image
         head, tail = self._margins(end)
         return np.concatenate([head, content, tail])
+
+    def _flipped(self, elements: Array) -> Array:
+        """Between a conjugate view's elements and its storage: the last bit of each is the imaginary sign."""
+        if not self._conjugate:
+            return elements
+        flipped, size = elements.copy(), self.dtype.itemsize
+        flipped.view(np.uint8)[size - 1 :: size] ^= 0x80
+        return flipped
 
     def _margins(self, end: int) -> tuple[Array, Array]:
         head = cycle(self._guards, self._salt, self._first)
@@ -84,7 +93,7 @@ class Slab:
         if self._elsewhere():
             self._image.view(np.uint8)[-len(self._bytes) :] = self._bytes.cpu().numpy()
         if self.strided:
-            return np.ascontiguousarray(self._view(self._image)).reshape(-1)
+            return self._flipped(np.ascontiguousarray(self._view(self._image)).reshape(-1))
         return self._image[self._first : self._first + prod(self.shape)]
 
     def trespass(self, content: Array) -> tuple[int, int, Array, Array] | None:

@@ -8,7 +8,7 @@ from conformance.case import Call
 from conformance.collectives import COLLECTIVES
 from conformance.collectives.plan import COALESCED, RETURNING_APIS, Form, Plan, Shape, Site
 from conformance.generate.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
-from conformance.generate.layouts import LAYOUTS, is_strided
+from conformance.generate.layouts import CONJUGATE, LAYOUTS, is_strided
 from conformance.generate.sizes import block_shape
 
 _PLAIN = Call("")
@@ -150,6 +150,8 @@ def _layout_flaw(call: Call, form: Form, size: int) -> str | None:
     if call.layout == "expanded" and call.side != "inputs" and call.api not in RETURNING_APIS:
         return "only inputs that are never written can be expanded"
     for name in (call.layout, call.upstream):
+        if name == CONJUGATE and not DTYPES[call.dtype].part:
+            return "only a complex tensor has a conjugate"
         if name in LAYOUTS and LAYOUTS[name].permutes and sum(length > 1 for length in shape) < 2:
             return f"a {name} tensor of this size is contiguous"
     return None

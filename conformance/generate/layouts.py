@@ -42,6 +42,7 @@ class Layout(NamedTuple):
     permutes: bool = False
 
 
+CONJUGATE = "conjugate"
 LAYOUTS: dict[str, Layout] = {
     "contiguous": Layout(lambda shape: Placement(_dense(shape))),
     # x[3:]; an odd offset also breaks any alignment that a library assumes.
@@ -54,6 +55,8 @@ LAYOUTS: dict[str, Layout] = {
     "channelslast": Layout(_channels_last, 4, permutes=True),
     # Overlaps itself, so only for buffers that are never written.
     "expanded": Layout(_expanded, dims=2),
+    # x.conj(), which only sets a flag: the storage holds the conjugates of the elements.
+    CONJUGATE: Layout(lambda shape: Placement(_dense(shape))),
 }
 
 #: `free.ORDER.GAPS.OFFSET`, with a digit for each dimension; what the search draws.

@@ -38,7 +38,7 @@ def _fault(world: int, op: str, name: str, moment: str, victim: str) -> list[Ste
         lead_up = [fault, form, call]
     elif moment == "recovery":
         # One more process was in the first world, and is lost before the one that this fault lands in.
-        first = [
+        first: list[Step] = [
             Form(tuple(range(world + 1))),
             Fault("kill", (world,)),
             Call("allreduce", optional=True),
@@ -63,7 +63,7 @@ def _isolation(world: int, op: str, name: str, order: str) -> list[Step] | None:
     if not call:
         return None
     calls = [call, Call("allreduce", optional=True), call] if order == "around" else [call]
-    start = [Form(tuple(range(world))), MakeGroup(1, tuple(range(world - 1))), call]
+    start: list[Step] = [Form(tuple(range(world))), MakeGroup(1, tuple(range(world - 1))), call]
     return [*start, Fault(name, (world - 1,)), *calls, Leave()]
 
 
@@ -100,6 +100,8 @@ def cases(scope: Scope) -> Iterator[Case]:
 
     if scope.tier == SMOKE:
         yield from some(3, "allreduce", "kill", "between", "leaf")
+        yield from some(3, "allreduce", "kill", "first", "leaf")
+        yield from ISOLATION.cases(scope, scope.near(3), op=["allreduce"], fault=["kill"])
         yield from some(2, "allreduce", "late", "between", "root")
         yield from some(2, "allreduce", "straggler", "between", "root")
     elif scope.tier == DEFAULT:
@@ -110,12 +112,14 @@ def cases(scope: Scope) -> Iterator[Case]:
         # Each collective has its own way to swallow an error, and its own way to miss a timeout.
         for op in OPS:
             yield from some(3, op, "kill", "between", "root")
+            yield from some(3, op, "kill", "transfer", "root")
             yield from some(2, op, "stop", "between", "root")
-        yield from some(3, "allreduce", "kill", "first", "leaf")
+        # Where data flows one way, only the send itself can notice that its peer has stalled.
+        for op in ("broadcast", "sendrecv"):
+            yield from some(2, op, "stop", "transfer", "leaf")
         yield from some(3, "allreduce", "kill", "transfer", "leaf")
         yield from some(3, "allreduce", "kill", "inflight", "rank0")
         yield from some(3, "broadcast", "kill", "between", "leaf")
-        yield from ISOLATION.cases(scope, scope.near(3), op=["allreduce"], fault=["kill"])
     else:
         yield from FAULT.cases(scope, scope.near(3))
         yield from ISOLATION.cases(scope, scope.near(4))

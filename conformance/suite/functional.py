@@ -21,6 +21,7 @@ def cases(scope: Scope) -> Iterator[Case]:
         calls = Calls(op, scope, axes, api="functional")
         if scope.tier == SMOKE:
             yield from calls.cases(calls.plain("form"), calls.spread("layout"), calls.spread("group"))
+            yield from calls.cases(calls.plain("size"))
         elif scope.tier == DEFAULT:
             yield from calls.cases(calls.plain(), calls.plain("group", "root"), calls.plain("layout", "on"))
             yield from calls.cases(

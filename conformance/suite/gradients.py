@@ -39,7 +39,7 @@ FAMILIES = (TRAINING,)
 
 def cases(scope: Scope) -> Iterator[Case]:
     if scope.tier == SMOKE:
-        yield from TRAINING.cases(scope, scope.near(2), dtype=["float32"])
+        yield from TRAINING.cases(scope, scope.near(2, 3), dtype=["float32"])
     else:
         yield from TRAINING.cases(scope, scope.near(1, 3, 4) if scope.tier == DEFAULT else scope.worlds)
     if scope.tier <= DEFAULT:
@@ -51,11 +51,9 @@ def cases(scope: Scope) -> Iterator[Case]:
             calls = Calls(op, scope, [form, *_AXES], api=api)
             if scope.tier == SMOKE:
                 yield from calls.cases(calls.plain("form"), calls.plain("operator"), calls.spread("upstream"))
-                yield from calls.cases(calls.spread("group"))
+                yield from calls.cases(calls.spread("group"), calls.plain("operator", "values"))
             elif scope.tier == DEFAULT:
-                yield from calls.cases(
-                    calls.plain(), calls.plain("group", "root"), calls.plain("operator", "values")
-                )
+                yield from calls.cases(calls.plain(), calls.plain("group", "root"))
                 yield from calls.cases(
                     *(calls.spread("form", name) for name in ("upstream", "size", "world"))
                 )

@@ -60,12 +60,18 @@ def cases(scope: Scope) -> Iterator[Case]:
         calls = Calls(op, scope, axes)
         every_root = Calls(op, scope, [Axis("root", tuple(range(min(max(scope.worlds), 64))))])
         yield from every_root.cases(every_root.plain("world", "root"))
+        for world in scope.glanced:
+            odd = _sized(op, replace(scope, worlds=(world,)), ["n30", "n3", "64kib_more"])
+            yield from odd.cases(odd.plain("form"), odd.plain("size"), odd.plain("root"))
         if scope.tier == SMOKE:
             yield from calls.cases(calls.plain(), calls.plain("world", "form"), calls.plain("form", "mode"))
             yield from calls.cases(*(calls.spread(name) for name in ("size", "dtype", "layout", "values")))
             yield from calls.cases(calls.spread("world", "operator"), calls.plain("layout", "on"))
+            if collective.reduces:
+                yield from calls.cases(calls.plain("world", "operator"), calls.plain("form", "operator"))
             if op == "allreduce":
                 yield from calls.cases(calls.spread("operator", "dtype"), calls.plain("operator", "values"))
+                yield from calls.cases(calls.plain("operator", "size"))
         elif scope.tier == DEFAULT:
             plain = Calls(op, few_ranks, axes)
             yield from plain.cases(*(plain.plain("world", axis.name) for axis in axes))
@@ -88,9 +94,12 @@ def _ladder(op: str, scope: Scope, few_ranks: Scope) -> Iterator[Case]:
     if scope.tier == SMOKE:
         ladder = _sized(op, few_ranks, [around(2**exponent)[2] for exponent in (8, 10, 12, 14, 18, 20, 23)])
         yield from ladder.cases(ladder.spread("size"))
+        # Another form may add or split rows, and so miss the size at which an algorithm changes.
+        exact = _sized(op, few_ranks, [size_of_bytes(2**exponent) for exponent in range(8, 21)])
+        yield from exact.cases(exact.plain("size"))
     elif scope.tier == DEFAULT:
         medium = _sized(op, few_ranks, _powers(8, 18))
-        yield from medium.cases(medium.spread("world", "size"))
+        yield from medium.cases(medium.spread("world", "size"), medium.plain("size"))
         large = _sized(op, few_ranks, _powers(19, 24)[:-1])
         yield from large.cases(large.spread("size"))
         each = _sized(op, scope, ["1mib_more"], LAYOUT, SIDE)
