@@ -54,7 +54,13 @@ class C10d(Adapter):
         group_order="sorted",
         fault_model="raises",
     )
-    settings = ("GLOO_*", "NCCL_*", "TORCH_NCCL_*", "TORCH_GLOO_*", "TORCH_DISTRIBUTED_DEBUG")
+    settings: tuple[str, ...] = (
+        "GLOO_*",
+        "NCCL_*",
+        "TORCH_NCCL_*",
+        "TORCH_GLOO_*",
+        "TORCH_DISTRIBUTED_DEBUG",
+    )
     imports: tuple[str, ...] = ("backends.native",)
     lazy_imports = ("torch._dynamo",)
 

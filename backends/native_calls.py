@@ -21,7 +21,7 @@ def _either(module: Any, name: str, older: str) -> Any:
 
 def reduce_op(request: Request) -> Any:
     if request.operator == "premul":
-        return dist._make_nccl_premul_sum(request.factor)  # type: ignore[attr-defined]
+        return dist._make_nccl_premul_sum(request.factor)
     return getattr(dist.ReduceOp, request.operator.upper())
 
 
@@ -186,8 +186,9 @@ class NativeGroup(Group):
         return Works(work, result=lambda: work._source_rank() if r.peer is None else None)
 
     def sendrecv_batched(self, r: Request) -> Handle | None:
+        operation: Any = dist.P2POp
         operations = [
-            dist.P2POp(
+            operation(
                 dist.isend if each.send else dist.irecv,
                 each.tensor,
                 tag=each.tag,

@@ -13,7 +13,9 @@ _PLAIN = {
     "allreduce_coalesced": "dist.all_reduce_coalesced({inputs}, {op}, ",
     "allgather": "dist.all_gather({outputs}, {inputs}[0], ",
     "allgather_single": f"dist.{_GATHER}({{outputs}}[0], {{inputs}}[0], ",
-    "allgather_coalesced": "dist.all_gather_coalesced([{outputs}[3 * r : 3 * r + 3] for r in range({size})], {inputs}, ",
+    "allgather_coalesced": (
+        "dist.all_gather_coalesced([{outputs}[3 * r : 3 * r + 3] for r in range({size})], {inputs}, "
+    ),
     "reduce_scatter": "dist.reduce_scatter({outputs}[0], {inputs}, {op}, ",
     "reduce_scatter_single": f"dist.{_SCATTER}({{outputs}}[0], {{inputs}}[0], {{op}}, ",
     "alltoall": "dist.all_to_all({outputs}, {inputs}, ",
@@ -68,7 +70,8 @@ def script(backend: str) -> dict[str, str]:
         "imports": _IMPORTS,
         "connect": (
             'os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"\n'
-            f'dist.init_process_group({backend!r}, "file://" + directory + "/store", rank=rank, world_size=WORLD_SIZE)\n'
+            f'dist.init_process_group({backend!r}, "file://" + directory + "/store", '
+            "rank=rank, world_size=WORLD_SIZE)\n"
             "group0 = dist.group.WORLD"
         ),
         "new_group": "dist.new_group({ranks}, use_local_synchronization={members_only})",

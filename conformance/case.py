@@ -47,6 +47,8 @@ class Call(_Step, frozen=True):
     optional: bool = False
     #: What the last member gets wrong on purpose: `size`, `dtype`, `operator` or `root`.
     misuse: str = ""
+    #: What is tried of an accelerator: one of `specification.DEVICE_TRIALS`.
+    trial: str = ""
 
 
 class Wait(_Step, frozen=True):

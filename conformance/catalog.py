@@ -12,10 +12,11 @@ from conformance.errors import UsageError
 from conformance.execute.eligibility import costs_a_restart
 from conformance.generate import single
 from conformance.generate.calls import has_gradient
-from conformance.generate.topic import NIGHTLY, WORLD_SIZES, Scope
+from conformance.generate.topic import GLANCED, NIGHTLY, WORLD_SIZES, Family, Scope
 from conformance.options import PROFILES, Options
 from conformance.record.known import Globs
 from conformance.suite import (
+    devices,
     faults,
     functional,
     gradients,
@@ -33,11 +34,13 @@ from conformance.suite import (
 TOPICS: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        *(values, groups, handles, threads, timing, functional, objects, gradients),
+        *(values, groups, handles, threads, timing, functional, objects, gradients, devices),
         *(search, misuse, faults, recovery),
     )
 }
-_FAMILIES = {family.name: (topic, family) for topic, module in TOPICS.items() for family in module.FAMILIES}
+_FAMILIES: dict[str, tuple[str, Family]] = {
+    family.name: (topic, family) for topic, module in TOPICS.items() for family in module.FAMILIES
+}
 _ID = re.compile(r"([a-z_]+)/([a-z0-9_.-]+)/([a-z][a-z0-9_]*)/w([1-9][0-9]{0,5})")
 
 
@@ -69,17 +72,18 @@ def topic_of(case: Case) -> str:
     return "misuse" if call.form == "self" else "groups" if call.group else "values"
 
 
-def profile_cases(options: Options, devices: list[str], capabilities: Capabilities) -> Iterator[Case]:
+def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities) -> Iterator[Case]:
     """The whole profile, perhaps with repeats."""
     top = PROFILES.index(options.profile)
-    for device in devices:
+    for device in kinds:
         if options.sizes:
             yield from values.sized_cases(
                 Scope(top, device, options.world_sizes or WORLD_SIZES[top]), options.sizes
             )
             continue
         for tier in range(top + 1):
-            scope = Scope(tier, device, options.world_sizes or WORLD_SIZES[tier])
+            glanced = () if options.world_sizes or capabilities.slow_start else GLANCED.get(tier, ())
+            scope = Scope(tier, device, options.world_sizes or WORLD_SIZES[tier], glanced)
             for module in TOPICS.values():
                 for case in module.cases(scope):
                     # Of the cases that cost a restart, faults move up one profile and refusals to the last.
@@ -88,16 +92,16 @@ def profile_cases(options: Options, devices: list[str], capabilities: Capabiliti
                         yield case
 
 
-def select(options: Options, devices: list[str], capabilities: Capabilities) -> list[Case]:
+def select(options: Options, kinds: list[str], capabilities: Capabilities) -> list[Case]:
     """The cases of a run. An id given in full need not be in the profile."""
     wanted, unwanted = Globs(options.cases), Globs(options.exclude)
     found: dict[str, Case] = {}
     if wanted.wild or not options.cases:
-        for case in profile_cases(options, devices, capabilities):
+        for case in profile_cases(options, kinds, capabilities):
             if not options.cases or case.id in wanted:
                 found.setdefault(case.id, case)
     for case in map(build, sorted(wanted.exact - found.keys())):
-        if case.device in devices and case.world_size in (options.world_sizes or [case.world_size]):
+        if case.device in kinds and case.world_size in (options.world_sizes or [case.world_size]):
             found[case.id] = case
     cases = [case for case in found.values() if case.id not in unwanted]
     if options.no_faults:

@@ -1,5 +1,6 @@
 """The `collconf` command. What is slow to import is imported by the command that needs it."""
 
+import argparse
 import os
 import sys
 from collections.abc import Callable
@@ -58,14 +59,38 @@ def run(context: click.Context) -> None:
     sys.exit(launched_run(lambda: _pytest([arg for arg in context.args if arg != "--"])))
 
 
-def _pytest(arguments: list[str]) -> int:
-    import argparse
+@collconf.command(context_settings={"ignore_unknown_options": True})
+@click.option(
+    "--nights",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="DIR",
+    help="where each night's results are kept",
+)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[OPTIONS OF RUN]")
+def nightly(nights: Path, arguments: tuple[str, ...]) -> None:
+    """Run the nightly profile, compare it with the night before, and report the trend.
 
-    import pytest
+    It exits like `run`, and with 1 also on a regression.
+    """
+    require_linux()
+    from conformance.cluster import launched_run
+    from conformance.nightly import night
 
+    given = ["--profile=nightly", *arguments]
+    sys.exit(launched_run(lambda: night(lambda: _pytest(given), _report_directory(given), nights)))
+
+
+def _report_directory(arguments: list[str]) -> Path:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--report-dir", nargs="?")
-    cache = report_directory(vars(parser.parse_known_args(arguments)[0])) / ".pytest_cache"
+    return report_directory(vars(parser.parse_known_args(arguments)[0]))
+
+
+def _pytest(arguments: list[str]) -> int:
+    import pytest
+
+    cache = _report_directory(arguments) / ".pytest_cache"
     os.environ.pop("PYTEST_ADDOPTS", None)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     isolation = ["-c", str(_PACKAGE / "plugin" / "isolated.ini"), f"--rootdir={_PACKAGE}", "--noconftest"]

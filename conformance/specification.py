@@ -31,6 +31,14 @@ _REQUIRED = (
     ("p2p.order", "Messages with the same peer and tag arrive in the order in which they were sent.", _MPI),
     ("p2p.tags", "A receive gets the message that carries its tag.", _MPI),
     ("p2p.source", "A receive from any source names the rank whose message it got.", _MPI),
+    ("devices.producer", "A call comes after the work that is already queued on the current stream.", _DOCS),
+    ("devices.consumer", "After a wait, work on the current stream comes after the call.", _DOCS),
+    (
+        "devices.lifetime",
+        "A buffer that is freed after an async call is not reused before it is read.",
+        _DOCS,
+    ),
+    ("devices.placement", "A tensor on the wrong device gets the right answer or a clean refusal.", _USE),
     ("gradients.adjoint", "Backward is the adjoint of forward, over the losses of all ranks.", _MATH),
     ("gradients.local", "In the local mode, backward is the adjoint for this rank's loss alone.", _MATH),
     ("gradients.data_parallel", "Data-parallel training matches one process that sees all batches.", _MATH),
@@ -72,6 +80,14 @@ _ADVISORY = (
     ("misuse.operator", "Ranks that disagree on the operator get an error, not wrong data.", _USE),
     ("misuse.root", "Ranks that disagree on the root get an error, not wrong data, a hang or a crash.", _USE),
 )
+
+#: What a call can try of an accelerator, and the clause at stake.
+DEVICE_TRIALS = {
+    "producer": "devices.producer",
+    "consumer": "devices.consumer",
+    "freed": "devices.lifetime",
+    "misplaced": "devices.placement",
+}
 
 CLAUSES: dict[str, Clause] = {
     id: Clause(id, rule, basis, required)

@@ -89,7 +89,7 @@ def test_installing_the_package_changes_no_other_pytest_run(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "--help"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "--junitxml" in done.stdout and "--world-sizes" not in done.stdout
+    assert "--junit-xml" in done.stdout and "--world-sizes" not in done.stdout
 
 
 def test_an_unexpected_failure_is_exit_1_and_its_written_file_makes_it_known(collconf):

@@ -29,8 +29,8 @@ def test_a_backend_with_only_allreduce_and_broadcast_reaches_a_green_run(collcon
     undeclared = collconf.run(*half, cases=[PASSES, "allgather/float32/cpu/w2"])
     assert undeclared.code == 1 and undeclared.cases["allgather/float32/cpu/w2"]["verdict"] == "error"
 
-    # Gradients would find torch's own faults, which are not this backend's.
-    smoke = [*half, "--profile=smoke", "--world-sizes=2", "--exclude=*autograd*"]
+    # Gradients would find torch's own faults, and the store that it sends through takes no more than 8 MiB.
+    smoke = [*half, "--profile=smoke", "--world-sizes=2", "--exclude=*autograd*,*mib*"]
     green = collconf.run(*smoke, "--capabilities=half.toml", "--write-capabilities=measured.toml", workers=2)
     assert green.code == 0, green.output
     assert green.cases["allgather/float32/cpu/w2"]["verdict"] == "unsupported"

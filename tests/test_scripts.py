@@ -27,6 +27,7 @@ FAILING = [
     "broadcast/autograd_functional-float32/cpu/w2",
     "broadcast/autograd-float32-group_tail/cpu/w3",
     "alltoall/autograd-float32-group_tail/cpu/w3",
+    "reduce/sum-complex64-conjugate/cpu/w2",
 ]
 PASSING = [
     "allreduce/avg-bfloat16-64kib-random/cpu/w3",

@@ -1,30 +1,28 @@
-"""The harness survives its users, its adapters and its machine. The `collconf` fixture fails any test that leaves a process."""
+"""The harness survives its users, its adapters and its machine.
+
+The `collconf` fixture fails any test that leaves a process behind.
+"""
 
 import os
 import shutil
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
 
 from conformance.plugin import worker_count
+from conftest import until
 
 PASSES, DIGS_IN = "allreduce/sum-float32/cpu/w2", "allreduce/sum-float32-n112/cpu/w3"
-
-
-def until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def dug_in(collconf, quirk, workers):
     """A run with one result recorded, whose ranks ignore signals, have grandchildren, and include a stopped one."""
     arguments = [f"--backend={quirk('Moody')}", f"-n{workers}", f"--case={PASSES}", f"--case={DIGS_IN}"]
-    process = collconf.start("run", "--timeout-scale=100", *arguments, start_new_session=True)
+    # A job that a shell has put in the background inherits an ignored SIGINT.
+    prefix = ["env", "--default-signal=INT"]
+    process = collconf.start("run", "--timeout-scale=100", *arguments, prefix=prefix, start_new_session=True)
     results = collconf.directory / "conformance-report" / "results.jsonl"
     until(
         lambda: (

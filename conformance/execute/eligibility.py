@@ -62,9 +62,9 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
 def not_possible(case: Case, target: Target) -> str:
     """Why these machines cannot run this case, or an empty string."""
     processes = process_count(case)
-    if case.device != "cpu" and target.capabilities.exclusive_devices:
-        if processes > (cards := len(slots_of(target.nodes, case.device))):
-            return f"it needs {processes} {case.device} devices, and there are {cards}"
+    exclusive = case.device != "cpu" and target.capabilities.exclusive_devices
+    if exclusive and processes > (cards := len(slots_of(target.nodes, case.device))):
+        return f"it needs {processes} {case.device} devices, and there are {cards}"
     if (size := largest_buffer(case)) > 2**24:
         needed = -(-processes // len(target.nodes)) * (RANK_BYTES + COPIES * size)
         memory = min(node.memory or psutil.virtual_memory().total for node in target.nodes)

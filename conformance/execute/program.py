@@ -19,6 +19,7 @@ from conformance.adapter import Adapter, Group, GroupRequest
 from conformance.case import WORLD, Call, FreeGroup, MakeGroup, Pause, Query, Step, Train, Wait
 from conformance.disturb.transfer import TransferWatch
 from conformance.execute import messages as m
+from conformance.execute.accelerator import FreeingExchange, StreamExchange
 from conformance.execute.backward import GradientExchange
 from conformance.execute.exchange import Exchange
 from conformance.execute.invoke import Seat
@@ -94,9 +95,8 @@ class Program:
             for threaded, stretch in groupby(
                 steps, lambda each: isinstance(each[1], Call) and each[1].thread > 0
             ):
-                if not (
-                    self._run_threads(list(stretch), report) if threaded else self._run_steps(list(stretch))
-                ):
+                share = list(stretch)
+                if not (self._run_threads(share, report) if threaded else self._run_steps(share)):
                     break
         except Unholdable as error:
             report.skipped = str(error)
@@ -220,7 +220,10 @@ class Program:
         rank = members.index(self.rank) if self.rank in members else 0
         clause = "groups.isolated" if call.thread else "async.independent" if self._crowded(call) else ""
         made = as_made_by(call, rank, len(members))
-        seat = Seat(made, members, rank, self.rank, (*self.key, index), self.world.device, clause)
+        device = torch.device("cpu") if call.trial == "misplaced" else self.world.device
+        seat = Seat(made, members, rank, self.rank, (*self.key, index), device, clause)
+        if call.trial in ("producer", "consumer", "freed"):
+            return FreeingExchange(seat) if call.trial == "freed" else StreamExchange(seat)
         if call.api == "object":
             return ObjectExchange(seat)
         if has_gradient(call):
@@ -269,9 +272,9 @@ class Program:
                 glimpse = exchange.glimpse if self.world.device.type == "cpu" else list
                 returned, outcome.findings = wait_for(flight.result, how, self.rank, glimpse, patience)
             outcome.end = time.monotonic()
-            if self.world.adapter.capabilities.fault_model == "swallows":
-                if (hidden := library(flight.group.error)) is not None:
-                    raise Raised(hidden)
+            swallows = self.world.adapter.capabilities.fault_model == "swallows"
+            if swallows and (hidden := library(flight.group.error)) is not None:
+                raise Raised(hidden)
             outcome.findings += exchange.finish(returned)
         except Raised as raised:
             raised.midway = True

@@ -72,7 +72,7 @@ class Runner:
         self.pool: Pool | None = None
         #: The case before this one did not pass, and ran on the same ranks.
         self.shaken = False
-        self._refusals: dict[tuple[Call, str], str] = {}
+        self._refusals: dict[tuple[Call, str], Judgement] = {}
         #: For each host and rank, the build that it loaded.
         self.loaded: dict[tuple[str, int], Library] = {}
 
@@ -113,6 +113,8 @@ class Runner:
         """Why the library refuses a call of a longer case, found out by making it alone and at its plainest."""
         if missing := unpromised(call, self.capabilities):
             return f"the adapter does not promise {', '.join(missing)}"
+        if entry := self.known.not_run(case, call):
+            return entry.reason
         axes = signature(case, call)
         if call.optional and self.capabilities.refused(axes):
             return "the adapter declares that the library refuses it"
@@ -122,9 +124,14 @@ class Runner:
         plain = Call(call.op, call.form, call.api, call.operator, call.dtype, values=values, mode=call.mode)
         if (plain, case.device) not in self._refusals:
             size = max(case.world_size, COLLECTIVES[call.op].forms[call.form].min_size)
-            trial = self._attempt(Case("trial", call.op, size, (plain,), case.device), 0, hasty=True)
-            self._refusals[plain, case.device] = trial.judgement.refusal
-        return self._refusals[plain, case.device]
+            trial = self._attempt(
+                Case("trial", call.op, size, (plain,), case.device), 0, hasty=not call.optional
+            )
+            self._refusals[plain, case.device] = trial.judgement
+        alone = self._refusals[plain, case.device]
+        # A call that never returns even alone has its own cases, and would only hide the rest of a program.
+        hopeless = call.optional and alone.verdict in ("error", "hang", "crash")
+        return alone.problems[0].text if hopeless else alone.refusal
 
     def _decide(self, case: Case, seed: int, hasty: bool) -> Result:
         shaken = self.shaken and self._fits(case)

@@ -11,6 +11,7 @@ from unittest import mock
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from msgspec.structs import replace
 
 from conformance.case import Case, MakeGroup, Step
@@ -46,7 +47,7 @@ class _StillFails(Exception):
 @contextlib.contextmanager
 def _reproducible() -> Iterator[None]:
     """Hypothesis mixes in constants that it finds in whichever modules are imported, and caches them on disk."""
-    with mock.patch.object(providers, "_get_local_constants", providers.Constants):
+    with mock.patch.object(providers, "_get_local_constants", Constants):
         providers.CONSTANTS_CACHE.cache.clear()
         yield
 

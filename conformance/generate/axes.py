@@ -12,8 +12,8 @@ from conformance.generate.layouts import LAYOUTS
 #: Every name that `axes_of` can return; the scenarios' own come after the calls'.
 AXES = (
     *("op", "form", "api", "operator", "dtype", "size", "shape", "layout", "side", "on", "upstream"),
-    *("values", "root", "mode", "addressing", "scope", "misuse"),
-    *("group", "scenario", "wait", "count", "sizes", "threads", "depth"),
+    *("values", "root", "mode", "addressing", "scope", "misuse", "trial"),
+    *("group", "scenario", "wait", "count", "sizes", "threads", "depth", "changing"),
     *("fault", "moment", "victim", "recovery", "style"),
 )
 
@@ -55,7 +55,7 @@ def _layout(name: str) -> str:
 
 def signature(case: Case, step: Step) -> dict[str, str]:
     """The axes of one step. One that does not apply to it is absent."""
-    if isinstance(step, MakeGroup):
+    if isinstance(step, MakeGroup | FreeGroup):
         return {"scope": _scope(case, step.group)}
     if isinstance(step, Train):
         return {"op": "data_parallel", "dtype": step.dtype, "scope": _scope(case, step.group)}

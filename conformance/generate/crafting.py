@@ -34,7 +34,7 @@ class Dice:
         return np.asarray(self._bits.random_raw(self.columns) >> np.uint64(1)).view(np.int64) % count
 
     def signs(self) -> Array:
-        return 1 - 2 * self.each(2)
+        return np.asarray(1 - 2 * self.each(2))
 
     def pick(self, *options: float) -> Array:
         return np.array(options)[self.each(len(options))]
@@ -72,7 +72,7 @@ def _terms(dice: Dice, precision: int) -> Array:
     others = (raw % np.uint64(max(1, total // dice.ranks)) >> shrink) + np.uint64(1)
     others *= (dice.turn > 0) & (dice.turn <= min(total // 2, dice.ranks))
     lead = raw % (np.uint64(total) - others.sum(axis=0, dtype=np.uint64)) + np.uint64(1)
-    return np.where(dice.turn == 0, lead, others)
+    return np.asarray(np.where(dice.turn == 0, lead, others))
 
 
 def _integers(dice: Dice, dtype: DType, operator: str, values: str) -> Array:
@@ -86,7 +86,8 @@ def _integers(dice: Dice, dtype: DType, operator: str, values: str) -> Array:
             return np.where(dice.turn == 0, extreme, kind.type(operator == "product"))
         return extreme
     if values == "random":
-        return dice.raw().astype(kind) >> (dice.column(2) * (dtype.precision * 3 // 4)).astype(kind)
+        shift = dice.column(2) * (dtype.precision * 3 // 4)
+        return np.asarray(dice.raw().astype(kind) >> shift.astype(kind))
     if operator == "sum":
         numbers = _terms(dice, dtype.precision).astype(kind) * sign
     elif operator == "avg":
@@ -152,7 +153,8 @@ def _normal_floats(dice: Dice, dtype: DType, operator: str, exact: bool) -> Arra
             return np.ldexp(
                 _terms(dice, dtype.precision) * 1.0 * dice.signs(), _exponents(dice, dtype, margin)
             )
-        return np.ldexp(_significands(dice, dtype), _exponents(dice, dtype, headroom) - dice.each(3))
+        significands = _significands(dice, dtype)
+        return np.asarray(np.ldexp(significands, _exponents(dice, dtype, headroom) - dice.each(3)))
     numbers = _significands(dice, dtype)
     if operator in ("min", "max"):
         # In every other column the ranks differ only in their last bits, which a cast would lose.

@@ -14,7 +14,7 @@ class GroupShape(NamedTuple):
 
 
 def _one(ranks: Callable[[int], range | tuple[int, ...]], min_world: int, **how: bool) -> GroupShape:
-    return GroupShape(lambda world: (MakeGroup(1, tuple(ranks(world)), **how),), min_world)  # type: ignore[arg-type]
+    return GroupShape(lambda world: (MakeGroup(1, tuple(ranks(world)), **how),), min_world)
 
 
 GROUP_SHAPES: dict[str, GroupShape] = {

@@ -19,10 +19,10 @@ EVERY_OP = tuple(COLLECTIVES)
 MIXED = "mixed"
 
 
-def usual(op: str, size: int, turn: int = 1, data: str = "n30", **fields: Any) -> Call | None:
+def usual(op: str, size: int, turn: int = 1, data: str = "n30", form: str = "", **fields: Any) -> Call | None:
     """A call on a group of `size`, whose root depends on `turn`; None if the group is too small for it."""
     collective = COLLECTIVES[op]
-    call = Call(op, _USUAL_FORM.get(op, "plain"), root=turn % size if collective.rooted else 0)
+    call = Call(op, form or _USUAL_FORM.get(op, "plain"), root=turn % size if collective.rooted else 0)
     call = replace(call, size=data if collective.has_data else call.size, **fields)
     return None if flaw(call, size) else call
 

@@ -41,7 +41,7 @@ def _layout(draw: st.DrawFn, dims: int) -> dict[str, Any]:
 def single_calls(draw: st.DrawFn, op: str, world: int) -> tuple[Step, ...]:
     shape = draw(st.one_of(st.lists(st.integers(0, 9), max_size=4), st.tuples(st.integers(1, 70_000))))
     layout = draw(_layout(len(shape)))
-    choices = [
+    choices: list[dict[str, Any]] = [
         {"size": size_of_shape(tuple(shape))},
         {"form": draw(st.sampled_from([name for name in COLLECTIVES[op].forms if name != "self"]))},
         {"dtype": draw(st.sampled_from((*_WIDESPREAD * 3, *DTYPES)))},
@@ -61,7 +61,7 @@ def _program_call(draw: st.DrawFn, group: int, size: int) -> Call:
     op = draw(st.sampled_from([op for op in EVERY_OP if size > 1 or op != "sendrecv"]))
     # A receive from any source could take the message of a later call.
     forms = [name for name in COLLECTIVES[op].forms if name not in ("self", "anysource")]
-    choices = [
+    choices: list[dict[str, Any]] = [
         {"form": draw(st.sampled_from(forms))},
         {
             "size": draw(

@@ -24,7 +24,8 @@ def across_ranks(trace: Trace, phase: Phase) -> Iterator[Disagreement]:
             yield from _leaks(phase, index, returned)
         elif (
             isinstance(step, Form)
-            and phase.condition == "recovered"
+            # A reused uuid may be refused; but if every process accepts it, the new order holds.
+            and (phase.condition == "recovered" or (step.reuse_uuid and len(returned) == len(step.processes)))
             and phase.what in ("connect", "reconfigure")
         ):
             yield from _ranks(step, index, returned)
@@ -82,7 +83,8 @@ def _barrier(
 
 
 def _ranks(form: Form, index: int, returned: dict[int, Outcome]) -> Iterator[Disagreement]:
-    size, taken = len(form.processes), set()
+    size = len(form.processes)
+    taken: set[int | None] = set()
     for process, outcome in returned.items():
         if outcome.size is None and form.ordered:
             continue

@@ -32,7 +32,7 @@ def grade(streams: Streams, columns: Array, expected: Array, actual: Array) -> t
         if (wrong & excused).any():
             advisories.add(clause)
             wrong &= ~excused
-    return wrong.reshape(-1, dtype.parts).any(axis=1), advisories
+    return np.asarray(wrong.reshape(-1, dtype.parts).any(axis=1)), advisories
 
 
 def gradient_bound(magnitude: Array, ranks: int, dtype: DType) -> Array:

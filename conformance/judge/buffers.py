@@ -105,7 +105,7 @@ class BufferJudge:
                 rooted,
             )
         )
-        clause = self.clause or (cause and cause.clause)
+        clause = self.clause or (cause.clause if cause else "")
         clause = clause or ("values.reduced" if COLLECTIVES[self.call.op].reduces else "values.moved")
         return [
             *findings,
@@ -137,11 +137,8 @@ class BufferJudge:
         bound = gradient_bound(magnitude, size, self.dtype)
 
         def matches(candidate: Array, stretch: int = 1) -> Array:
-            return (
-                np.asarray(abs(numbers - candidate) <= bound * stretch)
-                .reshape(-1, self.dtype.parts)
-                .all(axis=1)
-            )
+            close = abs(numbers - candidate) <= bound * stretch
+            return np.asarray(close.reshape(-1, self.dtype.parts).all(axis=1))
 
         wrong = np.flatnonzero(~matches(expected))
         if not len(wrong):

@@ -9,6 +9,7 @@ from conformance.generate.calls import form_of, has_gradient, works_in_place
 from conformance.generate.dtypes import DTYPES
 from conformance.generate.layouts import is_strided
 from conformance.judge.verdict import Judgement
+from conformance.specification import DEVICE_TRIALS
 
 _WAITS = {
     "twice": "async.second_wait",
@@ -93,6 +94,7 @@ def _of_call(call: Call) -> Iterator[str]:
         "p2p.self": call.form == "self",
         "gradients.local" if call.api == "autograd_local" else "gradients.adjoint": has_gradient(call),
         f"misuse.{call.misuse}": bool(call.misuse),
+        DEVICE_TRIALS.get(call.trial, "devices"): bool(call.trial),
         form_of(call).clause: bool(form_of(call).clause),
     }
     return (clause for clause, applies in conditions.items() if applies)

@@ -137,7 +137,7 @@ def _displaced(scene: Scene, sample: Array) -> Cause | None:
     if len(run) * streams.dtype.itemsize < 4 or streams.dtype.kind == "bool":
         return None
     (source, *_), (column, *_) = reference.columns(scene.buffer, run)
-    rows = {rank: row for rank, row in enumerate(streams.bits)}
+    rows = dict(enumerate(streams.bits))
     for rank, row in ({REDUCED: reference.reduced} | rows if streams.operator else rows).items():
         for start in np.flatnonzero(~differ(row, np.full_like(row, scene.actual[run[0]])))[:8]:
             if not differ(row[(start + np.arange(len(run))) % len(row)], scene.actual[run]).any():

@@ -11,7 +11,7 @@ from conformance.execute.messages import Outcome
 from conformance.execute.trace import Answer, Phase, Trace
 from conformance.generate.axes import signature
 from conformance.judge.agreement import across_ranks
-from conformance.specification import CLAUSES, GRAVITY
+from conformance.specification import CLAUSES, DEVICE_TRIALS, GRAVITY
 from reports.records import Mismatch, Verdict
 
 #: Gravest first. A wrong answer comes before a hang, so that no retry can excuse it.
@@ -114,6 +114,10 @@ class _PhaseJudge:
             return stakes
         if step.misuse:
             return _all(f"misuse.{step.misuse}", raised=False)
+        if step.trial == "misplaced":
+            return _all(DEVICE_TRIALS[step.trial], raised=False)
+        if step.trial:
+            return stakes._replace(wrong=DEVICE_TRIALS[step.trial])
         if step.form == "self":
             return _all("p2p.self")._replace(wrong=None)
         if step.group and FreeGroup(step.group) in self.case.steps[:index]:
@@ -182,7 +186,8 @@ class _PhaseJudge:
         text = f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)} raised in {self._where(outcome.step)}: {outcome.error}"
         axes = signature(self.case, step) if step else {}
         unimplemented = outcome.error.startswith("NotImplementedError") and not axes
-        if self.phase.what == "tidy" and unimplemented:
+        # Freeing a case's groups is our own housekeeping, unless the adapter vouches for sub-groups.
+        if self.phase.what == "tidy" and (unimplemented or not self.capabilities.declares({"scope": "sub"})):
             return
         # A call that this world has been seen to offer cannot be refused for want of support.
         undeclared = clause == "refusal.declared" and bool(axes) and not self.capabilities.declares(axes)

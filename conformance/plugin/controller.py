@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 from collections.abc import Generator, Sequence
@@ -121,7 +122,7 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         if self.ledger:
-            self.ledger.planned = sum(node_id.endswith("]") and "/w" in node_id for node_id in ids)
+            self.ledger.planned = sum(re.search(r"/w\d+@", node_id) is not None for node_id in ids)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # The terminal keeps every report, so the record is taken off it.
@@ -129,7 +130,7 @@ class Controller:
         if self.abort or self.interrupted or not self.ledger:
             return
         if text is None:
-            if report.when == "???":
+            if str(report.when) == "???":
                 self._end(Delivery(abort=f"an xdist worker died in {report.nodeid}"))
             return
         delivery = msgspec.json.decode(text, type=Delivery)

@@ -60,7 +60,9 @@ class TopicFile(pytest.File):
         repeat = briefing.options.repeat
         for backend, case in self.worker.cases[self.path.stem]:
             for turn in range(repeat):
-                name = f"{case.id}[{briefing.targets[backend].spec}{f'-{turn}' if repeat > 1 else ''}]"
+                # No brackets, which pytest would take for parameters, and then not find again for --lf.
+                name = f"{case.id}@{briefing.targets[backend].spec.replace('[', '(')}"
+                name += f"#{turn}" if repeat > 1 else ""
                 seed = briefing.options.seed + turn
                 yield CaseItem.from_parent(
                     self, name=name, worker=self.worker, backend=backend, case=case, seed=seed

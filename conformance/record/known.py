@@ -79,8 +79,17 @@ class KnownFailures:
     def expects_hang(self, case: Case) -> bool:
         return self._hangs and any("hang" in self.entries[index].verdicts for index in self.matching(case))
 
-    def not_run(self, case: Case) -> Entry | None:
-        return next((self.entries[i] for i in self.matching(case) if not self.entries[i].run), None)
+    def not_run(self, case: Case, step: Step | None = None) -> Entry | None:
+        """The entry that bars one step; or the whole case, which an optional call is no reason for."""
+        if all(entry.run for entry in self.entries):
+            return None
+        needed = [
+            s for s in set(case.steps) if isinstance(s, Train) or (isinstance(s, Call) and not s.optional)
+        ]
+        steps: list[Step | None] = [step] if step else [None, *needed]
+        return next(
+            (self.entries[i] for s in steps for i in self._at(case, s) if not self.entries[i].run), None
+        )
 
     def excusing(self, case: Case, judgement: Judgement, problem: Problem) -> list[int]:
         verdicts = {problem.verdict, judgement.verdict}

@@ -105,10 +105,10 @@ class Ledger:
                 self._passed[record.backend, index].add(record.case)
             else:
                 self._in_force.add((record.backend, index))
-        if record.steps and record.verdict in ("pass", "unsupported", "error") and "api" in record.axes:
-            # A longer program may have passed without the call, or been refused for another reason.
-            if "scenario" not in record.axes and record.axes.get("form") != "self":
-                self._offered[record.verdict == "pass"].add(signature_of({"op": record.op} | record.axes))
+        # A longer program may have passed without the call, or been refused for another reason.
+        single = "scenario" not in record.axes and record.axes.get("form") != "self"
+        if single and record.verdict in ("pass", "unsupported", "error"):
+            self._offered[record.verdict == "pass"].add(signature_of({"op": record.op} | record.axes))
         if examined.gave_up and examined.gave_up not in self.notes:
             self.notes.append(examined.gave_up)
         for each in loaded:

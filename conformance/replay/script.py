@@ -20,7 +20,7 @@ from conformance.execute.target import Target
 from conformance.generate.calls import has_gradient, layout_of, method_of, operator_of, plan_of
 from conformance.generate.dtypes import PREMUL_FACTOR, DType
 from conformance.generate.elements import Array, decode
-from conformance.generate.layouts import place
+from conformance.generate.layouts import CONJUGATE, place
 from conformance.generate.streams import cycle, input_streams, upstream_streams
 from conformance.judge.allowance import gradient_bound, reduction_bound
 from conformance.judge.reference import Reference, adjoint
@@ -140,7 +140,9 @@ class _Writer:
     def step(self, index: int, step: Step) -> list[str]:
         everyone = tuple(range(self.case.world_size))
         match step:
-            case Call() if not (step.thread or step.misuse or step.outsiders or step.api == "object"):
+            case Call() if not (
+                step.thread or step.trial or step.misuse or step.outsiders or step.api == "object"
+            ):
                 return _CallWriter(self, index, step).lines()
             case Wait() if step.handle in self.pending:
                 called, ranks, checks = self.pending.pop(step.handle)
@@ -198,7 +200,8 @@ class _CallWriter:
             if layout == "contiguous"
             else f", strides={strides}" + (f", offset={offset}" if offset else "")
         )
-        return f"tensor({values}, torch.{dtype or self.dtype.name}, {shape}{where})"
+        lazily = ".conj_physical_().conj()" if layout == CONJUGATE else ""
+        return f"tensor({values}, torch.{dtype or self.dtype.name}, {shape}{where}){lazily}"
 
     def _content(self, buffer: Buffer, layout: str = "contiguous") -> str:
         values = _literal(decode(self.reference.content(buffer), self.dtype), self.dtype, self.streams.period)

@@ -44,10 +44,30 @@ def _interleaved(world: int, op: str, mode: str) -> list[Step] | None:
     calls = []
     for turn, group in enumerate((1, 2, WORLD) * 3, 1):
         name = EVERY_OP[turn] if op == MIXED else op
-        fields = {"mode": mode, "handle": turn} if mode == "async" else {}
-        calls.append(usual(name, sizes[group], turn, group=group, optional=op == MIXED, **fields))
+        handle = turn if mode == "async" else 0
+        calls.append(
+            usual(name, sizes[group], turn, group=group, optional=op == MIXED, mode=mode, handle=handle)
+        )
     waits = [Wait(call.handle) for call in reversed(calls) if call and call.handle]
     return [*placed[0], *filter(None, calls), *waits]
+
+
+def _related(world: int, op: str, kin: str) -> list[Step] | None:
+    """Two groups that a library may fail to tell apart have calls of different lengths in flight together."""
+    if world < 3:
+        return None
+    tail = tuple(range(1, world))
+    groups = {
+        "twins": (MakeGroup(1, tail), MakeGroup(2, tail)),
+        "nested": (MakeGroup(1, tail), MakeGroup(2, tail[-2:], parent=1)),
+        # Afterwards the ranks have made different numbers of groups.
+        "members": (MakeGroup(1, tail, members_only=True), MakeGroup(2, tuple(range(world - 1)))),
+    }[kin]
+    calls = [
+        usual(op, len(made.ranks), handle, data, group=made.group, mode="async", handle=handle)
+        for handle, (made, data) in enumerate(list(zip(groups, ("1mib", "n30"), strict=True)) * 3, 1)
+    ]
+    return [*groups, *filter(None, calls), *(Wait(call.handle) for call in reversed(calls) if call)]
 
 
 def _churn(world: int, ranks: str) -> list[Step] | None:
@@ -85,10 +105,11 @@ def _mixed(world: int, shape: str) -> list[Step] | None:
 
 IDENTITY = Family("identity", {"group": ("world", *GROUP_SHAPES)}, _identity)
 INTERLEAVED = Family("interleaved", {"op": (MIXED, *EVERY_OP), "mode": ("blocking", "async")}, _interleaved)
+RELATED = Family("related", {"op": EVERY_OP, "group": ("twins", "nested", "members")}, _related)
 CHURN = Family("churn", {"group": ("same", "varied")}, _churn)
 DESTROYED = Family("destroyed", {"op": EVERY_OP, "group": ("tail", "world")}, _destroyed)
 SUBGROUP = Family("subgroup", {"group": tuple(GROUP_SHAPES)}, _mixed)
-FAMILIES = (IDENTITY, INTERLEAVED, CHURN, DESTROYED, SUBGROUP)
+FAMILIES = (IDENTITY, INTERLEAVED, RELATED, CHURN, DESTROYED, SUBGROUP)
 
 
 def cases(scope: Scope) -> Iterator[Case]:
@@ -96,12 +117,15 @@ def cases(scope: Scope) -> Iterator[Case]:
         yield from IDENTITY.cases(scope, scope.near(4))
         yield from SUBGROUP.cases(scope, scope.near(4))
         yield from INTERLEAVED.cases(scope, scope.near(3), op=[MIXED, "allreduce"])
+        yield from RELATED.cases(scope, scope.near(4), op=["allreduce"])
+        yield from CHURN.cases(scope, scope.near(3), group=["varied"])
         yield from DESTROYED.cases(scope, scope.near(3), op=["allreduce"], group=["tail"])
     else:
         worlds = scope.near(3, 4) if scope.tier == DEFAULT else scope.worlds
         yield from IDENTITY.cases(scope, scope.worlds)
         yield from SUBGROUP.cases(scope, scope.worlds)
         yield from INTERLEAVED.cases(scope, worlds)
+        yield from RELATED.cases(scope, scope.near(4))
         yield from CHURN.cases(scope, scope.near(3))
         few = ("allreduce", "broadcast", "sendrecv") if scope.tier == DEFAULT else EVERY_OP
         yield from DESTROYED.cases(scope, scope.near(3), op=few)
@@ -117,6 +141,7 @@ def cases(scope: Scope) -> Iterator[Case]:
             yield from calls.cases(
                 calls.plain("root", "addressing"), calls.plain("outsiders"), calls.spread("operator")
             )
+            yield from calls.cases(calls.plain("form"))
         elif scope.tier == DEFAULT:
             yield from calls.cases(
                 calls.plain(), calls.spread("group", "root"), calls.spread("group", "outsiders")

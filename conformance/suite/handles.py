@@ -1,6 +1,7 @@
 """Handles: the ways to wait, and many operations in flight."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,11 +17,10 @@ _SIZES = {
 }
 
 
-def _handle(world: int, op: str, how: str) -> list[Step] | None:
+def _handle(world: int, op: str, how: Any) -> list[Step] | None:
     """One rank comes late, so the others' handles cannot be complete yet. The last pause shows late writes."""
-    form = {"form": "plain"} if op == "sendrecv" else {}
-    call = usual(op, world, 0, mode="async", handle=1, **form)
-    return call and [Pause(0, 0.02), call, Wait(1, how), Pause(world - 1, 0.02)]  # type: ignore[arg-type]
+    call = usual(op, world, 0, mode="async", handle=1, form="plain" if op == "sendrecv" else "")
+    return [Pause(0, 0.02), call, Wait(1, how), Pause(world - 1, 0.02)] if call else None
 
 
 def _in_flight(world: int, op: str, count: str, sizes: str, order: str) -> list[Step] | None:
@@ -54,11 +54,11 @@ FAMILIES = (HANDLE, IN_FLIGHT)
 
 def cases(scope: Scope) -> Iterator[Case]:
     if scope.tier == SMOKE:
-        yield from HANDLE.cases(scope, scope.near(2), op=["allreduce"])
+        yield from HANDLE.cases(scope, scope.near(2))
         yield from HANDLE.cases(scope, scope.near(3), wait=["wait"])
         yield from IN_FLIGHT.cases(scope, scope.near(3), count=["10"], sizes=["same"], wait=["backward"])
+        yield from IN_FLIGHT.cases(scope, scope.near(2), count=["10"], sizes=["same"], wait=["forward"])
     elif scope.tier == DEFAULT:
-        yield from HANDLE.cases(scope, scope.near(2))
         yield from IN_FLIGHT.cases(scope, scope.near(2), count=["2", "10"], sizes=["same", "varied"])
         yield from IN_FLIGHT.cases(scope, scope.near(4), count=["10"], wait=["shuffled"])
         yield from IN_FLIGHT.cases(scope, scope.near(2), count=["70"], sizes=["same"], wait=["shuffled"])

@@ -15,7 +15,7 @@ def _misuse(world: int, op: str, what: str) -> list[Step] | None:
     if world < 2 or not applies.get(what, collective.has_data):
         return None
     call = usual(op, world, 0, misuse=what)
-    return call and [Form(tuple(range(world))), call]
+    return [Form(tuple(range(world))), call] if call else None
 
 
 MISUSE = Family("misuse", {"op": EVERY_OP, "misuse": ("size", "dtype", "operator", "root")}, _misuse)

@@ -9,7 +9,7 @@ from conformance.generate.programs import core_calls, series
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
 
 STYLES = ("recreate", "reconfigure")
-CHANGES = ("smaller", "replaced", "larger", "permuted")
+CHANGES = ("smaller", "replaced", "larger", "permuted", "same")
 CYCLES = 20
 _PROBE = Call("allreduce", optional=True)
 
@@ -21,14 +21,17 @@ def _recovery(world: int, style: Any, name: str, change: str) -> list[Step] | No
     # Rank 0 is the victim, so that every survivor's rank changes.
     survivors = everyone[1:]
     kept = everyone if name == "none" or FAULTS[name].rejoins else survivors
+    if change == "same" and kept != everyone:
+        return None
     members = {
+        "same": everyone,
         "smaller": survivors,
         "replaced": (world, *survivors),
         "larger": (*kept, *range(world, 2 * world + 1 - len(kept))),
         "permuted": (*kept[1:], kept[0]),
     }[change]
-    # The ring leaves messages that were never received, which must not reach the new world.
-    old = [Call("sendrecv", "ring", optional=True), _PROBE]
+    # Started by a survivor, the ring leaves a message with the victim, which must not reach the new world.
+    old = [Call("sendrecv", "ring", root=1, optional=True), _PROBE]
     fault = [] if name == "none" else [Fault(name, (0,))]
     return [Form(everyone), _PROBE, *fault, *old, Form(members, style), *core_calls(len(members)), Leave()]
 
@@ -37,15 +40,17 @@ def _contract(world: int, rule: str) -> list[Step] | None:
     if world < 2:
         return None
     everyone = tuple(range(world))
-    first, again = [Form(everyone), _PROBE], Form(everyone[::-1], "reconfigure")
+    first: list[Step] = [Form(everyone), _PROBE]
+    again = Form(everyone[::-1], "reconfigure")
     steps: dict[str, list[Step]] = {
         "unconfigured": [Form(everyone, "prepare"), *core_calls(world), again],
         "ordered": [*first, again],
         "unordered": [*first, Form(everyone, "reconfigure", ordered=False)],
+        "shrunk": [*first, Form(everyone[1:], "reconfigure", ordered=False)],
         "reused": [*first, again, _PROBE, Form(everyone, "reconfigure", reuse_uuid=True), _PROBE, again],
         "missing": [*first, Fault("skip", (world - 1,), "pending"), again, _PROBE, again],
     }
-    return [*steps[rule], *core_calls(world), Leave()]
+    return [*steps[rule], *core_calls(world - (rule == "shrunk")), Leave()]
 
 
 def _cycles(world: int, style: Any, name: str) -> list[Step] | None:
@@ -71,7 +76,9 @@ def _pinned(world: int, op: str, mode: str) -> list[Step] | None:
 _CAUSES = ("none", "kill", "exit", "stop", "skip", "late", "abort", "partition", "storeloss")
 RECOVERY = Family("recovery", {"style": STYLES, "fault": _CAUSES, "recovery": CHANGES}, _recovery)
 CONTRACT = Family(
-    "reconfigure", {"recovery": ("unconfigured", "ordered", "unordered", "reused", "missing")}, _contract
+    "reconfigure",
+    {"recovery": ("unconfigured", "ordered", "unordered", "shrunk", "reused", "missing")},
+    _contract,
 )
 CYCLING = Family("cycles", {"style": STYLES, "fault": ("none", "kill")}, _cycles)
 PINNED = Family("pinned", {"op": ("allreduce", "broadcast"), "mode": ("blocking", "async")}, _pinned)
@@ -81,13 +88,14 @@ FAMILIES = (RECOVERY, CONTRACT, CYCLING, PINNED)
 def cases(scope: Scope) -> Iterator[Case]:
     three = scope.near(3)
     if scope.tier == SMOKE:
-        yield from RECOVERY.cases(scope, three, fault=["kill"], recovery=["replaced"])
-        yield from CONTRACT.cases(scope, three, recovery=["unconfigured", "ordered", "unordered"])
+        yield from RECOVERY.cases(scope, three, fault=["kill"], recovery=["replaced", "larger"])
+        yield from CONTRACT.cases(scope, three, recovery=["unconfigured", "ordered", "unordered", "shrunk"])
         yield from PINNED.cases(scope, scope.near(2), op=["allreduce"], mode=["async"])
     elif scope.tier == DEFAULT:
         yield from RECOVERY.cases(scope, three, fault=["none", "kill"])
         yield from RECOVERY.cases(scope, three, fault=["stop", "partition"], recovery=["smaller"])
         yield from RECOVERY.cases(scope, three, fault=["skip", "storeloss"], recovery=["permuted"])
+        yield from RECOVERY.cases(scope, three, fault=["skip"], recovery=["same"])
         yield from CONTRACT.cases(scope, three)
         yield from CYCLING.cases(scope, scope.near(2))
         yield from PINNED.cases(scope, scope.near(2))

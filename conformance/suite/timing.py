@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from conformance.case import Case, Pause, Step
+from conformance.generate.calls import flaw
 from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
+from conformance.generate.streams import PERIOD
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
 
 
@@ -14,11 +18,32 @@ def _late(world: int, op: str, mode: str, shape: str) -> list[Step] | None:
     groups, group, ranks = placed
     call = usual(op, len(ranks), mode=mode, group=group)
     turns = ranks if len(ranks) <= 8 else (*ranks[:4], *ranks[-4:])
-    return call and [*groups, *(step for rank in turns for step in (Pause(rank, 0.03), call, call))]
+    return [*groups, *(step for rank in turns for step in (Pause(rank, 0.03), call, call))] if call else None
 
 
 def _sequence(world: int, op: str, count: str) -> list[Step] | None:
     return list(series(op, world, int(count))) or None
+
+
+#: For each axis, the values that neighbouring calls go through. The first two dtypes have the same width.
+_CHANGES: dict[str, tuple[str, ...]] = {
+    "operator": ("sum", "max", "product", "min"),
+    "dtype": ("float32", "int32", "float64", "float16"),
+    "size": ("n30", "n1000", "n7", "s5x6"),
+}
+
+
+def _changing(world: int, op: str, axis: str) -> list[Step] | None:
+    """Neighbouring calls differ in one axis alone, which shows a cached plan or buffer whose key lacks it."""
+    if not (call := usual(op, world, optional=True)):
+        return None
+    calls = [replace(call, **{axis: value}) for value in _CHANGES[axis] * 2]
+    return None if any(flaw(each, world) for each in calls) else [*calls]
+
+
+def _sweep(world: int, op: str, dtype: str) -> list[Step] | None:
+    """A million sums. Narrow floats are converted by hand, and such code can be wrong for very few pairs."""
+    return list(series(op, world, 250, data=f"n{PERIOD}", dtype=dtype))
 
 
 LATE = Family("late", {"op": EVERY_OP, "mode": ("blocking", "async"), "group": ("world", "tail")}, _late)
@@ -26,7 +51,9 @@ LATE = Family("late", {"op": EVERY_OP, "mode": ("blocking", "async"), "group": (
 SEQUENCE = Family(
     "sequence", {"op": (MIXED, *EVERY_OP), "count": ("300", "1100", "4200", "66000")}, _sequence
 )
-FAMILIES = (LATE, SEQUENCE)
+CHANGING = Family("changing", {"op": EVERY_OP, "changing": tuple(_CHANGES)}, _changing)
+SWEEP = Family("sweep", {"op": ("allreduce",), "dtype": ("float16", "bfloat16")}, _sweep)
+FAMILIES = (LATE, SEQUENCE, CHANGING, SWEEP)
 
 
 def cases(scope: Scope) -> Iterator[Case]:
@@ -34,12 +61,14 @@ def cases(scope: Scope) -> Iterator[Case]:
         yield from LATE.cases(scope, scope.near(3), op=["barrier"])
         yield from LATE.cases(scope, scope.near(3), op=["allreduce"], mode=["blocking"], group=["world"])
         yield from SEQUENCE.cases(scope, scope.near(2), op=["allreduce"], count=["300"])
+        yield from CHANGING.cases(scope, scope.near(2))
     elif scope.tier == DEFAULT:
         yield from LATE.cases(scope, scope.worlds, op=["barrier"])
         yield from LATE.cases(scope, scope.near(3), group=["world"])
         yield from SEQUENCE.cases(scope, scope.near(2), count=["300"])
         yield from SEQUENCE.cases(scope, scope.near(3), op=[MIXED], count=["1100"])
         yield from SEQUENCE.cases(scope, scope.near(2), op=["allreduce"], count=["4200"])
+        yield from SWEEP.cases(scope, scope.near(2))
     else:
         yield from LATE.cases(scope, scope.worlds)
         yield from SEQUENCE.cases(scope, scope.near(4), count=["4200"])
