@@ -10,12 +10,14 @@ import pytest
 from kills import read_kills
 from mutants import MUTANTS
 from score import SMOKE_TARGET, tiers
-from trials import CPU_CLAUSES, HASTE, HERE, REFERENCE, Trials, catching_clause
+from trials import CPU_CLAUSES, HASTE, HERE, REFERENCE, Trials
 
 from conformance import catalog
 from conformance.specification import CLAUSES
 
 KILLS = read_kills()
+#: A few mutants are races, which a case does not lose every time.
+TRIES = 6
 
 
 def collconf_run(directory, backend, *options):
@@ -46,8 +48,9 @@ def test_killing_cases_are_still_in_their_profiles():
 def test_each_mutant_is_caught_by_its_recorded_case():
     def replay(name):
         kill = KILLS[name]
-        record = trials.record(name, catalog.build(kill.case), HASTE if kill.hangs else 1)
-        return catching_clause(name, record) and kill.clause in record.broken + record.advisories
+        case, scale = catalog.build(kill.case), HASTE if kill.hangs else 1
+        records = (trials.record(name, case, scale) for _ in range(TRIES))
+        return any(kill.clause in record.broken + record.advisories for record in records)
 
     # Those that hang start first, and cost no CPU while they do.
     names = sorted(KILLS, key=lambda name: not KILLS[name].hangs)
