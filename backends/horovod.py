@@ -36,7 +36,7 @@ class Horovod(Adapter):
     install = "python -m backends.horovod_build"
     known_failures = KNOWN / "horovod.toml"
     settings = ("HOROVOD_*",)
-    imports = ("horovod.torch",)
+    imports = ("horovod.torch", "backends.horovod")
     capabilities = Capabilities(
         supports=(
             _calls("allreduce", ANY, REDUCED_DTYPES, "sum", "avg", "premul", "min", "max", "product"),

@@ -45,7 +45,7 @@ class _Ignite(Adapter):
 
     library = "ignite"
     install = "pip install 'collective-conformance[ignite]'"
-    imports: tuple[str, ...] = ("ignite.distributed",)
+    imports: tuple[str, ...] = ("ignite.distributed", "backends.ignite")
     underneath: Adapter
 
     def describe(self) -> Library:
