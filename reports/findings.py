@@ -4,12 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from reports.grouping import Group, Symptom, family, group
 from reports.records import FAILING, CaseRecord
 from reports.states import STATES
 
 _HARM = ("silent wrong answer", "broken rule", "crash", "hang", "error", "advisory")
+_MAX_REASONS = 200
 _SILENT_TOPICS = ("values", "gradients", "refusal")
 
 
@@ -27,18 +29,36 @@ class Finding(Group):
 def findings(records: Sequence[CaseRecord]) -> list[Finding]:
     """The findings among one column's records: unexpected ones first, then by harm and by extent."""
     affected: dict[Symptom, list[int]] = defaultdict(list)
+    reasons = _reasons({record.reason for record in records})
     for row, record in enumerate(records):
-        for symptom in _symptoms(record):
+        for symptom in _symptoms(record, reasons[record.reason]):
             affected[symptom].append(row)
     passing = [row for row, record in enumerate(records) if record.verdict == "pass"]
     found = [_finding(each) for each in group(records, affected, passing)]
     return sorted(found, key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))
 
 
-def _symptoms(record: CaseRecord) -> Iterator[Symptom]:
+def _reasons(texts: set[str]) -> dict[str, list[str]]:
+    """The reasons in each text. A case that shows two known faults has both, joined by a space."""
+    single: list[str] = []
+    parts = {}
+    for text in sorted(texts, key=lambda text: (len(text), text)):
+        found = [reason for reason in single[:_MAX_REASONS] if f" {reason} " in f" {text} "]
+        rest = reduce(lambda left, reason: left.replace(reason, ""), found, text).strip()
+        parts[text] = [*found, rest] if rest or not found else found
+        # Only a whole sentence is safe to look for in another text.
+        if rest.endswith("."):
+            single.append(rest)
+    return parts
+
+
+def _symptoms(record: CaseRecord, reasons: list[str]) -> Iterator[Symptom]:
     if record.verdict in FAILING:
-        state, reason = ("unexpected", "") if record.unexpected else ("known", record.reason)
-        yield Symptom((state, record.verdict, "" if reason else _sign(record)), record.clause or "", reason)
+        state = "unexpected" if record.unexpected else "known"
+        for reason in [""] if record.unexpected else reasons:
+            yield Symptom(
+                (state, record.verdict, "" if reason else _sign(record)), record.clause or "", reason
+            )
     else:
         for clause in dict.fromkeys(record.advisories):
             yield Symptom(

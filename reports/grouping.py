@@ -26,6 +26,7 @@ _NEARLY = 0.6
 # But not if they are far rarer there than where the pattern was found.
 _FAR_RARER = 0.1
 _MOST = 0.8
+_SMALL_BYTES = 512
 
 
 class Symptom(NamedTuple):
@@ -118,7 +119,9 @@ def family(clause: str) -> str:
 def _smallness(record: CaseRecord) -> tuple[object, ...]:
     # A search's find and an empty buffer come last: neither shows a reader much.
     found, name = record.counterexample is not None, record.case
-    return found, record.steps, not record.bytes, record.world_size, record.bytes, len(name), name
+    size = record.steps, not record.bytes, record.world_size, max(record.bytes, _SMALL_BYTES)
+    # An id spells out each axis that is not at its default, so the one with fewest parts is the plainest.
+    return found, *size, name.count("-"), record.bytes, len(name), name
 
 
 def _controls(records: Sequence[CaseRecord], unaffected: Sequence[int]) -> dict[str, _Controls]:
@@ -164,8 +167,12 @@ def _same_fault(space: traits.Space, first: _Piece, other: _Piece) -> bool:
     strided = traits.strided_axis(space, first.conditions)
     if strided and NON_CONTIGUOUS.issuperset(space.named(strided, space.count(strided, other.rows) > 0)):
         return True
-    if not first.conditions and first.symptom.clause != other.symptom.clause:
+    same_clause = first.symptom.clause == other.symptom.clause
+    if not first.conditions and not same_clause:
         return False
+    common = first.conditions.keys() & other.conditions.keys()
+    if same_clause and sum(np.array_equal(first.conditions[a], other.conditions[a]) for a in common) > 1:
+        return True
     if len(space.within(first.conditions, other.rows)) < len(other.rows):
         return False
     predicted = _rate(space, first.conditions, other)
@@ -196,7 +203,7 @@ def _pooled(pieces: list[_Piece]) -> tuple[Rows, Rows]:
 def _description(space: traits.Space, pieces: list[_Piece]) -> tuple[str, int]:
     """What the cases share, and how many controls do too; or what most share, if that says far more."""
     rows, controls = _pooled(pieces)
-    conditions = traits.shared(space, rows, controls)
+    conditions = traits.essential(space, traits.shared(space, rows, controls), rows, controls)
     spared = len(space.within(conditions, controls))
     if spared > len(rows):
         main: list[_Piece] = []
@@ -204,7 +211,7 @@ def _description(space: traits.Space, pieces: list[_Piece]) -> tuple[str, int]:
             if sum(len(each.rows) for each in main) < _MOST * len(rows):
                 main.append(piece)
         most, theirs = _pooled(main)
-        narrower = traits.shared(space, most, theirs)
+        narrower = traits.essential(space, traits.shared(space, most, theirs), most, theirs)
         if narrower and len(space.within(narrower, theirs)) <= len(most):
             return traits.describe(space, narrower, most, theirs, "mostly"), 0
     return traits.describe(space, conditions, rows, controls, "only"), spared

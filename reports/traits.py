@@ -24,6 +24,10 @@ Conditions = dict[str, NDArray[np.bool_]]
 _WEAK = 0.5
 _STRONG = 5.0
 _MAX_SPLITS = 8
+_MAX_CONDITIONS = 3
+_MAX_VALUES = 7
+# A condition goes unsaid if it rules out fewer passes than this for each failure.
+_NEGLIGIBLE = 0.3
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,23 @@ def _conditions(space: Space, failing: Rows, passing: Rows, evidence: float) -> 
         others = {name: allowed for name, allowed in conditions.items() if name != axis}
         if len(space.within(others, passing)) == len(left):
             conditions = others
+    return conditions
+
+
+def essential(space: Space, conditions: Conditions, failing: Rows, passing: Rows) -> Conditions:
+    """The few of `conditions` that are worth a reader's time."""
+    conditions = {
+        axis: kept
+        for axis, kept in conditions.items()
+        if min(kept.sum(), (~kept & (space.count(axis, passing) > 0)).sum()) <= _MAX_VALUES
+    }
+    allowed = len(space.within(conditions, passing)) + _NEGLIGIBLE * len(failing)
+    while len(conditions) > 1:
+        fewer = [{name: kept for name, kept in conditions.items() if name != axis} for axis in conditions]
+        best = min(fewer, key=lambda each: len(space.within(each, passing)))
+        if len(conditions) <= _MAX_CONDITIONS and len(space.within(best, passing)) > allowed:
+            break
+        conditions = best
     return conditions
 
 

@@ -53,7 +53,7 @@ def test_a_fault_from_some_world_size_up_says_so():
     (finding,) = findings([failed(record) if record.world_size >= 4 else record for record in suite])
     assert finding.traits.startswith("only world size 4 and up")
     assert finding.smallest.world_size == 4
-    assert finding.smallest.axes["size"] == "one"
+    assert finding.smallest.case == "broadcast/bool/cpu/w4"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -76,6 +76,13 @@ def test_unexpected_failures_stay_apart_from_known_ones_and_come_first():
         ("unexpected", ""),
         ("known", "strides"),
     ]
+
+
+def test_a_case_with_two_known_faults_belongs_to_both():
+    reasons = ["Strides are ignored.", "Strides are ignored. Bools overflow."]
+    records = [failed(record, known=True, reason=why) for record, why in zip(PASSING, reasons, strict=False)]
+    found = {finding.symptom.reason: len(finding.cases) for finding in findings(records)}
+    assert found == {"Strides are ignored.": 2, "Bools overflow.": 1}
 
 
 def test_two_signals_are_two_faults():
