@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,7 @@ class C10d(Adapter):
 
     parameter = "NAME"
     library = "torch"
+    known_failures: Path | tuple[Path, ...] = KNOWN / "torch.toml"
     capabilities = Capabilities(
         promises=("async", "tags", "any_source", "concurrent_groups", "isolated_groups", "recreate"),
         devices=ANY,
@@ -77,6 +80,11 @@ class C10d(Adapter):
                 f"torch {torch.__version__} has no backend {self.backend!r}; it has {usable}. "
                 "If a module registers it, name that module with --preload."
             )
+        plugin = dist.Backend._plugins.get(self.backend.upper())
+        if plugin and (module := inspect.getmodule(plugin.creator_fn)):
+            # What is under test is the package that registered the backend.
+            package = sys.modules[module.__name__.partition(".")[0]]
+            return Library(package.__name__, str(getattr(package, "__version__", "")), module.__file__ or "")
         return super().describe()
 
     def connect(self, rendezvous: Rendezvous) -> Group:
@@ -168,6 +176,7 @@ class Gloo(C10d):
 class Nccl(C10d):
     parameter = ""
     backend = "nccl"
+    known_failures = ()
     install = "install a CUDA build of torch"
     settings = ("NCCL_*", "TORCH_NCCL_*", "TORCH_DISTRIBUTED_DEBUG")
     capabilities = Capabilities(

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from conformance.capabilities import Capabilities
@@ -12,7 +12,7 @@ from conformance.errors import UsageError
 from conformance.execute.eligibility import costs_a_restart
 from conformance.generate import single
 from conformance.generate.calls import has_gradient
-from conformance.generate.topic import GLANCED, NIGHTLY, WORLD_SIZES, Family, Scope
+from conformance.generate.topic import NIGHTLY, WORLD_SIZES, Family, Scope
 from conformance.options import PROFILES, Options
 from conformance.record.known import Globs
 from conformance.suite import (
@@ -63,6 +63,12 @@ def build(case_id: str) -> Case:
     return case
 
 
+def named(patterns: Iterable[str]) -> list[Case]:
+    """The cases that are given by a whole id. Any other text is a glob, which may match nothing."""
+    ids = (text for text in sorted(Globs(patterns).exact) if _ID.fullmatch(text))
+    return [build(text) for text in ids if text.partition("/")[0] in (*COLLECTIVES, *_FAMILIES)]
+
+
 def topic_of(case: Case) -> str:
     if (scenario := case.axes.get("scenario")) in _FAMILIES:
         return _FAMILIES[scenario][0]
@@ -82,8 +88,7 @@ def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities
             )
             continue
         for tier in range(top + 1):
-            glanced = () if options.world_sizes or capabilities.slow_start else GLANCED.get(tier, ())
-            scope = Scope(tier, device, options.world_sizes or WORLD_SIZES[tier], glanced)
+            scope = Scope(tier, device, options.world_sizes or WORLD_SIZES[tier])
             for module in TOPICS.values():
                 for case in module.cases(scope):
                     # Of the cases that cost a restart, faults move up one profile and refusals to the last.
@@ -100,7 +105,7 @@ def select(options: Options, kinds: list[str], capabilities: Capabilities) -> li
         for case in profile_cases(options, kinds, capabilities):
             if not options.cases or case.id in wanted:
                 found.setdefault(case.id, case)
-    for case in map(build, sorted(wanted.exact - found.keys())):
+    for case in named(wanted.exact - found.keys()):
         if case.device in kinds and case.world_size in (options.world_sizes or [case.world_size]):
             found[case.id] = case
     cases = [case for case in found.values() if case.id not in unwanted]

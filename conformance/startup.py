@@ -80,7 +80,8 @@ class Backends:
             for spec in (*named, *rest):
                 self._add(spec, optional=spec in rest)
             if not self.targets:
-                raise UsageError("no backend is installed; `collconf backends` says how to get them")
+                reasons = "".join(f"\n{spec}: {why}" for spec, why in self.left_out.items())
+                raise UsageError(f"no backend can start:{reasons}")
             for target in self.targets:
                 self._try_out(target)
         except BaseException:

@@ -129,7 +129,7 @@ NO_FAILURES = [f"--expect={ROOT / 'tests' / 'fixtures' / 'only_barrier.toml'}"]
 
 
 def test_nothing_ran_is_exit_5(collconf):
-    assert collconf.run("--profile=smoke", "--case=nothing*").code == 5
+    assert collconf.run("--profile=smoke", "--case=nothing*", "--case=no/such/case").code == 5
     assert collconf.run(cases=["allreduce/sum-float32-1024gib/cpu/w2"]).code == 5
 
 

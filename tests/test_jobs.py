@@ -34,6 +34,7 @@ def test_a_backend_with_only_allreduce_and_broadcast_reaches_a_green_run(collcon
     green = collconf.run(*smoke, "--capabilities=half.toml", "--write-capabilities=measured.toml", workers=2)
     assert green.code == 0, green.output
     assert green.cases["allgather/float32/cpu/w2"]["verdict"] == "unsupported"
+    assert green.lines[0]["backends"][0]["library"]["path"].endswith("half_backend.py")
     barrier = green.cases["barrier/plain/cpu/w2"]
     assert barrier["verdict"] == "skipped" and "stub that hangs" in barrier["message"]
 

@@ -13,8 +13,6 @@ from conformance.generate.single import case_at, point_flaw
 
 SMOKE, DEFAULT, NIGHTLY = range(3)
 WORLD_SIZES = {SMOKE: (1, 2, 3, 4), DEFAULT: (1, 2, 3, 4, 8), NIGHTLY: (1, 2, 3, 4, 5, 6, 7, 8, 16)}
-#: Algorithms for a power of two treat the ranks beyond it apart, and 3 has only one such rank.
-GLANCED = {DEFAULT: (6, 7)}
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,6 @@ class Scope:
     tier: int
     device: str
     worlds: tuple[int, ...]
-    #: World sizes that get only the plainest calls.
-    glanced: tuple[int, ...] = ()
 
     def near(self, *wanted: int) -> list[int]:
         """For each size that a scenario would like, the nearest that this run has."""

@@ -48,15 +48,16 @@ def explain(scene: Scene) -> Cause | None:
     if dtype.kind == "bool" and (got > 1).any():
         return Cause("that is no valid bool", "values.valid")
     # One or two narrow elements would fit some hypothesis by chance.
-    telling = len(sample) * (1 if dtype.kind == "bool" else 8 * dtype.itemsize) >= 16
+    if len(sample) * (1 if dtype.kind == "bool" else 8 * dtype.itemsize) < 16:
+        return None
     for cause, predicted in _hypotheses(scene, sample):
         if not differ(predicted, got).any():
-            return cause if telling else None
+            return cause
     expected = scene.reference.content(scene.buffer)
-    if len(sample) > 1 and sorted(expected[sample].tolist()) == sorted(got.tolist()):
-        how = "in storage order, not logical order" if scene.strided else "in the wrong places"
-        return Cause(f"the right values, {how}") if telling else None
-    return _displaced(scene, sample) if telling else None
+    permuted = sorted(expected[sample].tolist()) == sorted(got.tolist())
+    if permuted and scene.strided:
+        return Cause("the right values, in storage order, not logical order")
+    return _displaced(scene, sample) or (Cause("the right values, in the wrong places") if permuted else None)
 
 
 def _hypotheses(scene: Scene, sample: Array) -> Iterator[tuple[Cause, Array]]:

@@ -42,7 +42,7 @@ class Controller:
         options = replace(
             read_options(given, cluster.cores if cluster else cores()), live=given["capture"] == "no"
         )
-        named = [catalog.build(case_id) for case_id in sorted(Globs(options.cases).exact)]
+        named = catalog.named(options.cases)
         if named and not options.devices:
             options = replace(options, devices=tuple(dict.fromkeys(case.device for case in named)))
         self.outputs = {
@@ -67,6 +67,10 @@ class Controller:
         if not config.option.collectonly:
             results = self.stack.enter_context(contextlib.closing(ResultsFile(report_directory(given))))
             self.ledger = Ledger(results, options, self.backends.targets, self._pytest_filters())
+            unmatched = sorted(Globs(options.cases).exact - {case.id for case in named})
+            self.ledger.notes += [
+                f"--case {text} is no case id, and has no * to match one" for text in unmatched
+            ]
             self.ledger.notes += [
                 f"{spec} was left out: {why}" for spec, why in self.backends.left_out.items()
             ]
@@ -142,6 +146,14 @@ class Controller:
         except HarnessError as error:
             self._end(Delivery(abort=str(error)))
 
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """To pytest these are all skips. Its progress and its last line should tell them apart."""
+        if hasattr(report, "wasxfail") and "@" in report.nodeid:
+            return "known", "k", "KNOWN"
+        if isinstance(report.longrepr, tuple) and report.longrepr[2].startswith("unsupported: "):
+            return "unsupported", "u", "UNSUPPORTED"
+        return None
+
     def _end(self, abort: Delivery) -> None:
         self.abort = abort
         self.backends.close()
@@ -185,6 +197,7 @@ class Controller:
         if status == "finished" and ledger.find_stale() and session.exitstatus == code.OK:
             session.exitstatus = code.TESTS_FAILED
         if not ledger.results.started and not self.interrupted:
+            self.closing = [] if self.abort else ["no case was selected", *ledger.notes]
             return
         ledger.close(status, int(session.exitstatus))
         if status in ("finished", "stopped"):

@@ -27,16 +27,22 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> str:
     return f"unknown {what} {name!r}" + (f"; did you mean {nearest[0]}?" if nearest else "")
 
 
-def read_entries(path: str | Path) -> list[Entry]:
+def read_entries(path: str | Path, including: tuple[Path, ...] = ()) -> list[Entry]:
     file = TomlFile(path)
-    for key in file.data.keys() - {"failure", "confirmed"}:
+    for key in file.data.keys() - {"failure", "confirmed", "include"}:
         raise file.error(file.line_of(key=key), f"unknown key {key!r}; each entry starts with [[failure]]")
     tables = file.data.get("failure", [])
     if not isinstance(tables, list):
         raise file.error(
             file.line_of(key="failure"), "each entry starts with [[failure]], in double brackets"
         )
-    return [_entry(file, index, table) for index, table in enumerate(tables)]
+    entries = [_entry(file, index, table) for index, table in enumerate(tables)]
+    chain = (*including, Path(path).resolve())
+    for name in as_lists(file.data, ("include",)).get("include", []):
+        if not isinstance(name, str) or not (other := Path(path).parent / name).is_file():
+            raise file.error(file.line_of(key="include"), f"there is no file {name!r} to include")
+        entries += [] if other.resolve() in chain else read_entries(other, chain)
+    return entries
 
 
 def _entry(file: TomlFile, index: int, table: Any) -> Entry:

@@ -1,6 +1,7 @@
 """Sub-groups of every shape: true ranks and sizes, honoured roots, untouched non-members, and their ends."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from conformance.case import (
     WORLD,
@@ -103,13 +104,30 @@ def _mixed(world: int, shape: str) -> list[Step] | None:
     ]
 
 
+def _every_form(world: int, op: str, shape: str) -> list[Step] | None:
+    """In a world of 8 these groups have 7 and 6 ranks. Algorithms for a power of two treat the ranks beyond
+    it apart, and a world of 3 has only one such rank."""
+    if not (placed := on_group(shape, world)):
+        return None
+    groups, group, ranks = placed
+    # A receive from any source could take the message of a later call.
+    forms = [form for form in COLLECTIVES[op].forms if form not in ("self", "anysource")]
+    choices = product(forms, ("n30", "n3", "64kib_more"))
+    calls = [
+        usual(op, len(ranks), -turn, data, form, group=group, optional=True)
+        for turn, (form, data) in enumerate(choices)
+    ]
+    return [*groups, *filter(None, calls)]
+
+
+FORMS = Family("forms", {"op": EVERY_OP, "group": ("tail", "nested")}, _every_form)
 IDENTITY = Family("identity", {"group": ("world", *GROUP_SHAPES)}, _identity)
 INTERLEAVED = Family("interleaved", {"op": (MIXED, *EVERY_OP), "mode": ("blocking", "async")}, _interleaved)
 RELATED = Family("related", {"op": EVERY_OP, "group": ("twins", "nested", "members")}, _related)
 CHURN = Family("churn", {"group": ("same", "varied")}, _churn)
 DESTROYED = Family("destroyed", {"op": EVERY_OP, "group": ("tail", "world")}, _destroyed)
 SUBGROUP = Family("subgroup", {"group": tuple(GROUP_SHAPES)}, _mixed)
-FAMILIES = (IDENTITY, INTERLEAVED, RELATED, CHURN, DESTROYED, SUBGROUP)
+FAMILIES = (IDENTITY, INTERLEAVED, RELATED, CHURN, DESTROYED, SUBGROUP, FORMS)
 
 
 def cases(scope: Scope) -> Iterator[Case]:
@@ -124,6 +142,7 @@ def cases(scope: Scope) -> Iterator[Case]:
         worlds = scope.near(3, 4) if scope.tier == DEFAULT else scope.worlds
         yield from IDENTITY.cases(scope, scope.worlds)
         yield from SUBGROUP.cases(scope, scope.worlds)
+        yield from FORMS.cases(scope, scope.near(8))
         yield from INTERLEAVED.cases(scope, worlds)
         yield from RELATED.cases(scope, scope.near(4))
         yield from CHURN.cases(scope, scope.near(3))

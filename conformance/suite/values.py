@@ -60,9 +60,6 @@ def cases(scope: Scope) -> Iterator[Case]:
         calls = Calls(op, scope, axes)
         every_root = Calls(op, scope, [Axis("root", tuple(range(min(max(scope.worlds), 64))))])
         yield from every_root.cases(every_root.plain("world", "root"))
-        for world in scope.glanced:
-            odd = _sized(op, replace(scope, worlds=(world,)), ["n30", "n3", "64kib_more"])
-            yield from odd.cases(odd.plain("form"), odd.plain("size"), odd.plain("root"))
         if scope.tier == SMOKE:
             yield from calls.cases(calls.plain(), calls.plain("world", "form"), calls.plain("form", "mode"))
             yield from calls.cases(*(calls.spread(name) for name in ("size", "dtype", "layout", "values")))

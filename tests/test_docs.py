@@ -1,0 +1,33 @@
+"""The manual says what the product does."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from conformance import catalog
+from conformance.flags import FLAGS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def test_the_specification_is_the_generated_one():
+    generated = subprocess.check_output([sys.executable, ROOT / "docs" / "make_specification.py"], text=True)
+    assert (ROOT / "docs" / "specification.md").read_text() == generated
+
+
+def test_every_option_is_documented():
+    text = (ROOT / "docs" / "running.md").read_text()
+    assert [flag for flag in FLAGS if f"`{flag}" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_replayed_ids_name_cases(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for case_id in re.findall(r"collconf replay ([a-z_]+/\S+/w\d+)", text):
+        assert catalog.build(case_id).id == case_id
