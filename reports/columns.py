@@ -66,6 +66,11 @@ class Column:
         return one_line(f"{self.build.library} {self.build.version}", 80)
 
     @property
+    def profile(self) -> str:
+        name = self.nights[-1].runs[0].header.options.get("profile")
+        return one_line(f"{name} profile", 40) if name else ""
+
+    @property
     def loaded(self) -> list[Library]:
         """The distinct builds that the ranks of the latest night loaded."""
         found = [each for run in self.nights[-1].runs for each in _libraries(run, self.build.backend)]

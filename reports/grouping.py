@@ -170,14 +170,19 @@ def _same_fault(space: traits.Space, first: _Piece, other: _Piece) -> bool:
     same_clause = first.symptom.clause == other.symptom.clause
     if not first.conditions and not same_clause:
         return False
-    common = first.conditions.keys() & other.conditions.keys()
-    if same_clause and sum(np.array_equal(first.conditions[a], other.conditions[a]) for a in common) > 1:
+    # Collectives share their reduction kernels, whatever else narrows the fault down in each.
+    if same_clause and all(_agree_on(axis, first, other) for axis in ("dtype", "operator")):
         return True
     if len(space.within(first.conditions, other.rows)) < len(other.rows):
         return False
     predicted = _rate(space, first.conditions, other)
     own, usual = _rate(space, other.conditions, other), _rate(space, first.conditions, first)
     return predicted >= _NEARLY * own and predicted >= _FAR_RARER * usual
+
+
+def _agree_on(axis: str, first: _Piece, other: _Piece) -> bool:
+    both = axis in first.conditions and axis in other.conditions
+    return both and np.array_equal(first.conditions[axis], other.conditions[axis])
 
 
 def _rate(space: traits.Space, conditions: Conditions, piece: _Piece) -> float:

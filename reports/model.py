@@ -12,7 +12,7 @@ from reports.history import Unsteady, unsteady
 from reports.notices import Notice, is_whole, notices
 from reports.reading import Run
 from reports.records import CaseRecord
-from reports.states import state_of
+from reports.states import STATES, state_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,12 @@ class Report:
     @property
     def columns(self) -> list[Column]:
         return [assessment.column for assessment in self.assessments]
+
+    @property
+    def states(self) -> list[str]:
+        """The states that occur, and `unexpected` always, since a zero there is the headline."""
+        occurring = {name for each in self.assessments for name, count in each.counts.items() if count}
+        return [name for name in STATES if name in occurring or name == "unexpected"]
 
     @cached_property
     def by_collective(self) -> Matrix:

@@ -27,7 +27,7 @@ function showCases(view) {
     return h("tr", {},
       h("th", { scope: "row" },
         h("a", { href: caseLink(row, column) }, h("code", {}, cases[row])),
-        summary && h("p", { class: "hint" }, summary)),
+        summary && h("p", { class: "hint" }, columnsOf(view).length > 1 && h("b", {}, `${column.title} `), summary)),
       shown.map((each) => h("td", {}, h("a", { href: caseLink(row, each) }, outcomeChip(outcomeAt(each, row))))));
   });
   const step = (to, text) => to >= 1 && to <= pages && h("a", { class: "choice", href: linkTo({ page: to }) }, text);

@@ -32,7 +32,9 @@ function cell(counts, where, href, content) {
 function everyCount(counts, present) {
   const count = (state) => h("span", { class: `count ${states[state].name}` }, mark(state), thousands(counts[state]));
   const part = (state) => h("i", { class: states[state].name, style: `flex-grow:${counts[state]}` });
-  return [h("span", { class: "counts" }, present.map(count)), h("span", { class: "bar" }, present.map(part))];
+  // Beside other results, what was not run shows only in the bar: its count would crowd out theirs.
+  const counted = present.filter((state) => state !== ABSENT || present.length === 1);
+  return [h("span", { class: "counts" }, counted.map(count)), h("span", { class: "bar" }, present.map(part))];
 }
 
 function gravestCount(counts, present) {

@@ -9,7 +9,7 @@ const PIVOTS = ["op", "world_size", "device", "dtype", "operator", "layout", "to
 function showFindings(view) {
   const chosen = columnsOf(view).map((column) => column.number);
   for (const part of document.querySelectorAll("[data-backend]")) {
-    part.hidden = !chosen.includes(Number(part.dataset.backend));
+    part.hidden = chosen.length > 0 && !chosen.includes(Number(part.dataset.backend));
   }
   fill("findings-of", backendChoice(view, view.get("backend"), "All"));
 }

@@ -84,8 +84,10 @@ def listed(page):
 def test_the_first_screen_has_the_warning_the_headlines_and_the_matrix(page, report):
     visit(page, report)
     expect(page.locator(".notice.partial")).to_contain_text("sound: The run was interrupted")
-    expect(page.locator(".card").first).to_contain_text("402 unexpected results")
-    expect(page.locator(".card").last).to_contain_text("1,371 not run")
+    gloo, sound = page.locator(".headlines tbody tr").all()
+    expect(gloo).to_contain_text("torch 2.13.0 · default profile")
+    expect(gloo.get_by_label("402 unexpected")).to_be_visible()
+    expect(sound.get_by_label("1,371 not run")).to_be_visible()
     expect(cell(page, "alltoall on gloo")).to_be_in_viewport()
     assert cell(page, "alltoall on gloo").get_attribute("aria-label").endswith("18 known, 168 pass")
 

@@ -77,7 +77,7 @@ def test_a_file_with_only_the_public_fields_renders(tmp_path):
     ]
     (tmp_path / "results.jsonl").write_text("\n".join(map(json.dumps, lines)))
     page = publish([tmp_path], tmp_path).read_text()
-    assert "1 unexpected result" in page
+    assert 'aria-label="1 unexpected"' in page
     assert "collconf replay allreduce/sum-int8/cpu/w2 --backend mine --seed 0" in page
 
 
