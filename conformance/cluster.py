@@ -42,6 +42,16 @@ class Hello(Struct):
     challenge: bytes
 
 
+class Start(Struct, tag=True):
+    """Start a forkserver, and answer with its address."""
+
+    settings: RankSettings
+
+
+class Finish(Struct, tag=True):
+    pass
+
+
 def _place() -> tuple[int, int]:
     for marker, place, count in _LAUNCHERS:
         if (
@@ -145,7 +155,7 @@ class Cluster:
         hello = None
         try:
             for channel, hello in followers:  # noqa: B007 (the handler names the one that failed)
-                channel.send(settings)
+                channel.send(Start(settings))
             for channel, hello in followers:
                 address = channel.receive()
                 name = f"{hello.name}.{hello.place}" if hello.name in names else hello.name
@@ -160,7 +170,7 @@ class Cluster:
     def close(self) -> None:
         for channel, _ in self.followers.values():
             with contextlib.suppress(Closed):
-                channel.send(None)
+                channel.send(Finish())
             channel.close()
 
 
@@ -186,7 +196,7 @@ def _join(place: int, address: str, secret: str, patience: float) -> Channel[Any
     except Closed:
         raise UsageError(f"this node and the one at {address} do not have the same COLLCONF_SECRET") from None
     channel.socket.settimeout(None)
-    channel.incoming = RankSettings | None
+    channel.incoming = Start | Finish
     return channel
 
 
@@ -196,8 +206,8 @@ def _follow(place: int) -> int:
     channel = _join(place, address, secret, patience)
     with contextlib.ExitStack() as stack:
         try:
-            while (settings := channel.receive()) is not None:
-                server = ForkserverProcess(settings, f"{secret}/fork", channel.socket.getsockname()[0])
+            while isinstance(order := channel.receive(), Start):
+                server = ForkserverProcess(order.settings, f"{secret}/fork", channel.socket.getsockname()[0])
                 stack.callback(server.close)
                 channel.send(server.node().address)
         except Closed:

@@ -102,7 +102,9 @@ def test_world_sizes_all_uses_every_slot_and_unused_nodes_are_named(collconf, sr
             srun(place, "-n0", "--profile=smoke", "--case=barrier/plain/*", f"--world-sizes={sizes}")
             for place in (0, 1)
         ]
-        return [collconf.finish(node) for node in nodes][0]  # noqa: RUF015 (both must finish)
+        first, second = map(collconf.finish, nodes)
+        assert (first.code, second.code) == (0, 0)
+        return first
 
     assert [record["world_size"] for record in run("all").records] == [2 * len(os.sched_getaffinity(0))]
     assert "no rank ran on" in run("1").output

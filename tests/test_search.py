@@ -12,7 +12,7 @@ from conformance.case import Call, Case, Wait
 from conformance.generate import strategies
 from conformance.generate.calls import flaw
 
-SEARCH = "search/allreduce-brief/cpu/w2"
+SEARCH = "search/allreduce-fixed/cpu/w2"
 
 
 def test_examples_do_not_depend_on_which_modules_are_imported(tmp_path):

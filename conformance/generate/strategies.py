@@ -39,13 +39,18 @@ def _layout(draw: st.DrawFn, dims: int) -> dict[str, Any]:
 
 @st.composite
 def single_calls(draw: st.DrawFn, op: str, world: int) -> tuple[Step, ...]:
-    shape = draw(st.one_of(st.lists(st.integers(0, 9), max_size=4), st.tuples(st.integers(1, 70_000))))
+    # Left to itself Hypothesis draws so many zeros that most tensors would be empty.
+    length = st.sampled_from((1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 0))
+    dims = draw(st.sampled_from((1, 2, 2, 3, 3, 4, 0)))
+    shape = draw(
+        st.one_of(st.tuples(*[length] * dims), st.tuples(length, length), st.tuples(st.integers(1, 70_000)))
+    )
     layout = draw(_layout(len(shape)))
     choices: list[dict[str, Any]] = [
         {"size": size_of_shape(tuple(shape))},
         {"form": draw(st.sampled_from([name for name in COLLECTIVES[op].forms if name != "self"]))},
         {"dtype": draw(st.sampled_from((*_WIDESPREAD * 3, *DTYPES)))},
-        {"operator": draw(st.sampled_from(OPERATORS))},
+        {"operator": draw(st.sampled_from((*OPERATORS[:5] * 2, *OPERATORS)))},
         {"values": draw(st.sampled_from(("exact", *VALUES)))},
         {"root": draw(st.integers(0, world - 1))},
         {"mode": draw(st.sampled_from(("blocking", "async")))},
