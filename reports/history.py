@@ -97,6 +97,8 @@ def unsteady(column: Column) -> list[Unsteady]:
 
 def repeats_summary(column: Column, cases: Sequence[CaseRecord]) -> str:
     """`failed 3 of 60 repeats; by rank: 1 (3); by host: a (3)`, or "" if none of `cases` was repeated."""
+    if not column.repeats:
+        return ""
     tries = [record for case in cases for record in column.repeats.get(case.case, [])]
     if not tries:
         return ""

@@ -25,6 +25,15 @@ _CHUNK_RECORDS = 200
 _CHUNK_BYTES = 1_000_000
 _SEARCHED_CHARACTERS = 160
 
+_IN_THE_INDEX: dict[str, Any] = {
+    "axes": {},
+    "checked": [],
+    "broken": [],
+    "reason": "",
+    "topic": "",
+    "pool": "",
+}
+
 _T = TypeVar("_T", bound=Hashable)
 
 
@@ -123,7 +132,7 @@ def _evidence(report: Report, position: dict[str, int], budget: int) -> tuple[li
         size = 0
         for _, number, record in wanted[done : done + _CHUNK_RECORDS]:
             replay, repeats = columns[number].replay(record), repeats_summary(columns[number], [record])
-            shown = msgspec.structs.replace(record, replay=replay, checked=[], pool="")
+            shown = msgspec.structs.replace(record, replay=replay, **_IN_THE_INDEX)
             items.append(msgspec.json.encode((shown, repeats)))
             held.append((number, position[record.case]))
             if (size := size + len(items[-1])) > _CHUNK_BYTES:

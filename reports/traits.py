@@ -6,6 +6,7 @@ Without that test, any handful of failures would seem to be caused by the dtypes
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,13 @@ class Space:
 
     values: dict[str, list[str]]
     codes: dict[str, NDArray[np.intp]]
+    #: The same, with the values of all axes numbered in one sequence, so that one pass counts them all.
+    points: NDArray[np.int32]
+    #: Where each axis starts in that sequence, and where the last one ends.
+    bounds: list[int]
+
+    def count_all(self, rows: Rows) -> NDArray[np.intp]:
+        return np.bincount(self.points[rows].ravel(), minlength=self.bounds[-1])
 
     def count(self, axis: str, rows: Rows) -> NDArray[np.intp]:
         return np.bincount(self.codes[axis][rows], minlength=len(self.values[axis]))
@@ -52,35 +60,39 @@ class Space:
 def space_of(axes: pd.DataFrame) -> Space:
     """The space of an `axes_frame`, without the collective, which findings name apart."""
     names = [name for name in axes.columns if name != "op"]
-    return Space(
-        {name: list(axes[name].cat.categories) for name in names},
-        {name: np.asarray(axes[name].cat.codes, dtype=np.intp) for name in names},
-    )
+    values = {name: list(axes[name].cat.categories) for name in names}
+    codes = {name: np.asarray(axes[name].cat.codes, dtype=np.intp) for name in names}
+    bounds = [0, *accumulate(map(len, values.values()))]
+    points = np.column_stack(list(codes.values())) + bounds[:-1]
+    return Space(values, codes, points.astype(np.int32), bounds)
 
 
 def shared(space: Space, failing: Rows, passing: Rows) -> Conditions:
     """A few conditions that every failing case meets, and that rule out many passing ones."""
     conditions = _conditions(space, failing, passing, _WEAK)
-    if len(space.within(conditions, passing)) <= len(failing):
+    if not conditions or len(space.within(conditions, passing)) <= len(failing):
         return conditions
     return _conditions(space, failing, passing, _STRONG)
 
 
 def _conditions(space: Space, failing: Rows, passing: Rows, evidence: float) -> Conditions:
-    seen = {axis: space.count(axis, failing) > 0 for axis in space.codes}
+    seen = space.count_all(failing) > 0
+    allowed_on = {axis: seen[a:b] for axis, (a, b) in zip(space.codes, pairwise(space.bounds), strict=True)}
     conditions: Conditions = {}
     left = passing
     while len(left):
-        scores = {}
-        for axis, allowed in seen.items():
-            passes = space.count(axis, left)
-            gain = _fit(len(failing), int(passes[allowed].sum())) - _fit(len(failing), len(left))
-            scores[axis] = gain - _cost(int((allowed | (passes > 0)).sum()), int(allowed.sum()))
-        best = max(scores, key=scores.__getitem__)
-        if scores[best] < evidence:
+        passes = space.count_all(left)
+        by_axis = np.add.reduceat([passes * seen, seen | (passes > 0), seen], space.bounds[:-1], axis=1)
+        scores = {
+            axis: _fit(len(failing), kept) - _fit(len(failing), len(left)) - _cost(present, chosen)
+            for axis, (kept, present, chosen) in zip(space.codes, by_axis.T.tolist(), strict=True)
+            if kept < len(left)
+        }
+        if max(scores.values(), default=-math.inf) < evidence:
             break
-        conditions[best] = seen[best]
-        left = space.within({best: seen[best]}, left)
+        best = max(scores, key=scores.__getitem__)
+        conditions[best] = allowed_on[best]
+        left = space.within({best: allowed_on[best]}, left)
     # An early choice can be a mere correlate of the later ones.
     for axis in list(conditions):
         others = {name: allowed for name, allowed in conditions.items() if name != axis}
