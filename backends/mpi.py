@@ -85,7 +85,7 @@ class Mpi(Adapter):
         ),
         refuses=(
             # mpi4py takes a buffer only if it is contiguous, in row-major or in column-major order.
-            Refusal(layout=("stepped", "column", "channelslast", "expanded", "free")),
+            Refusal(layout=("stepped", "column", "channelslast", "expanded", "free", "conjugate")),
             Refusal(op=("gather", "scatter"), layout=("transposed",)),
             Refusal(op=_PER_RANK, form=("plain", "ragged", "zerosplit"), layout=("transposed",)),
             Refusal(op=("reduce_scatter",), form=("inplace",)),

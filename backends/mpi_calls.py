@@ -45,9 +45,9 @@ class _Blocks:
     """A list of tensors as MPI takes it: end to end in one buffer. An empty list is no buffer."""
 
     def __init__(self, tensors: list[torch.Tensor]) -> None:
-        if not all(tensor.is_contiguous() for tensor in tensors):
+        if not all(tensor.is_contiguous() and not tensor.is_conj() for tensor in tensors):
             # Copying would put the elements in order, and MPI would get the credit.
-            raise NotImplementedError("MPI has no call that takes a list of tensors with strides")
+            raise NotImplementedError("MPI has no call that takes a list of strided or conjugate views")
         self.shapes = [tensor.shape for tensor in tensors]
         self.counts = [_count(tensor, tensor.numel()) for tensor in tensors]
         self.buffer = torch.cat([tensor.reshape(-1) for tensor in tensors]) if tensors else None
