@@ -179,3 +179,8 @@ def test_backends_says_what_runs_and_how_to_get_the_rest(collconf):
 def test_help_imports_nothing_heavy():
     code = "import sys, conformance.cli; print({'torch', 'pandas', 'numpy', 'pytest', 'hypothesis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_pytest_process_never_imports_torch():
+    code = "import sys, conformance.plugin; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -1,5 +1,6 @@
 """A case's axes as text: what known failures and capabilities match, and what reports pivot on."""
 
+from functools import lru_cache
 from math import prod
 
 from conformance.case import WORLD, Call, Case, FreeGroup, MakeGroup, Step, Train
@@ -61,9 +62,14 @@ def signature(case: Case, step: Step) -> dict[str, str]:
         return {"op": "data_parallel", "dtype": step.dtype, "scope": _scope(case, step.group)}
     if not isinstance(step, Call):
         return {}
+    return dict(_of_call(step, len(case.ranks(step.group)), _scope(case, step.group)))
+
+
+@lru_cache(maxsize=256)
+def _of_call(step: Call, size: int, scope: str) -> dict[str, str]:
     collective = COLLECTIVES[step.op]
     axes = {"op": step.op, "form": step.form, "api": step.api, "mode": step.mode}
-    axes |= {"addressing": step.addressing, "scope": _scope(case, step.group)}
+    axes |= {"addressing": step.addressing, "scope": scope}
     if collective.reduces:
         axes["operator"] = step.operator
     if collective.rooted:
@@ -71,7 +77,7 @@ def signature(case: Case, step: Step) -> dict[str, str]:
     if collective.has_data:
         axes["values"] = step.values
     if collective.has_data and step.api != "object":
-        shape = shape_of(step, len(case.ranks(step.group)))
+        shape = shape_of(step, size)
         axes |= {"dtype": step.dtype, "size": step.size, "layout": _layout(step.layout)}
         axes["shape"] = "scalar" if not shape else "ordinary" if prod(shape) else "empty"
         if step.layout != "contiguous":

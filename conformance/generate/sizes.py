@@ -10,6 +10,9 @@ from math import prod
 
 from conformance.collectives.plan import Shape
 
+#: After this many elements a stream of input values repeats.
+PERIOD = 4093
+
 _UNITS = {"b": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _BYTES = re.compile(r"([1-9]\d*)(b|kib|mib|gib)(_less|_more)?")
 _ELEMENTS = re.compile(r"scalar|empty|n[1-9]\d*|s(0|[1-9]\d*)(x(0|[1-9]\d*))+")

@@ -26,7 +26,9 @@ def _varied(call: Call, size: int, choices: list[dict[str, Any]]) -> Call:
 
 @st.composite
 def _layout(draw: st.DrawFn, dims: int) -> dict[str, Any]:
-    kind = draw(st.sampled_from(("contiguous", "contiguous", "free", "free", *LAYOUTS)))
+    # A layout that folded a flat tensor into more dimensions could not be shrunk away.
+    named = (name if dims > 1 or layout.dims == 1 else "contiguous" for name, layout in LAYOUTS.items())
+    kind = draw(st.sampled_from(("contiguous", "contiguous", "free", "free", *named)))
     if kind == "free":
         order, gaps = draw(st.permutations(range(dims))), [draw(st.integers(1, 3)) for _ in range(dims)]
         kind = free_layout(order, gaps, draw(st.integers(0, 9)))

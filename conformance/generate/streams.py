@@ -16,8 +16,7 @@ from conformance.generate.calls import has_gradient, operator_of, shape_of
 from conformance.generate.crafting import Dice, craft
 from conformance.generate.dtypes import DTYPES, DType
 from conformance.generate.elements import Array, encode
-
-PERIOD = 4093
+from conformance.generate.sizes import PERIOD
 
 #: The seed, a hash of the case's id, and the step's index.
 Key = tuple[int, ...]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from conformance.case import Case, Pause, Step
 from conformance.generate.calls import flaw
 from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
-from conformance.generate.streams import PERIOD
+from conformance.generate.sizes import PERIOD
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
 
 
