@@ -182,7 +182,10 @@ def _symptom(kind: Kind, old: CaseRecord | None, new: CaseRecord | None) -> Symp
     if old and new and kind in (NEW_ADVISORY, CLEARED_ADVISORY):
         clause = min(set(old.advisories) ^ set(new.advisories))
         change = "advisory" if kind is NEW_ADVISORY else "no advisory"
-    return Symptom((kind.heading, change), "" if kind is DISAPPEARED else clause)
+    if kind is DISAPPEARED:
+        # Where a run happened to stop is no pattern worth looking for.
+        return Symptom((kind.heading, change), "", indivisible=True)
+    return Symptom((kind.heading, change), clause)
 
 
 def _comparison(old: Column | None, new: Column | None, failing: set[Kind], allow_known: bool) -> Comparison:
