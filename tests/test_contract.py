@@ -146,6 +146,7 @@ def test_nothing_ran_is_exit_5(collconf):
         (["--world-sizes=abc"], "'abc' is not a whole number"),
         (["--world-sizes=100000"], "GiB are available"),
         (["--report-dir=broken.py/report"], "is not a directory"),
+        (["--report-dir=/proc/report"], "cannot write the report"),
         (["--expect=broken.py"], "broken.py, line 1"),
         (["--case=allreduce/float32/cpu/w2"], "did you mean"),
         (["--devices=nosuchdevice", "--backend=c10d:gloo"], "has no nosuchdevice device"),

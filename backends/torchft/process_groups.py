@@ -113,7 +113,7 @@ class _WithSubgroups(TorchFT):
 
 class Gloo(_WithSubgroups):
     class_name = "ProcessGroupGloo"
-    known_failures = (_SHARED, native.KNOWN / "gloo.toml")
+    known_failures: tuple[Path, ...] = (_SHARED, native.KNOWN / "gloo.toml")
     capabilities = Capabilities(
         supports=over(native.Gloo.capabilities, GLOO_CALLS, ANY),
         refuses=refused_by(native.Gloo.capabilities),

@@ -11,7 +11,6 @@ from unittest import mock
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
-from hypothesis.internal.constants_ast import Constants
 from msgspec.structs import replace
 
 from conformance.case import Case, MakeGroup, Step
@@ -47,8 +46,12 @@ class _StillFails(Exception):
 @contextlib.contextmanager
 def _reproducible() -> Iterator[None]:
     """Hypothesis mixes in constants that it finds in whichever modules are imported, and caches them on disk."""
-    with mock.patch.object(providers, "_get_local_constants", Constants):
-        providers.CONSTANTS_CACHE.cache.clear()
+    with contextlib.ExitStack() as stack:
+        # It has no public way to turn that off. Should these names change, searches still run.
+        with contextlib.suppress(AttributeError):
+            internals: Any = providers
+            stack.enter_context(mock.patch.object(internals, "_get_local_constants", internals.Constants))
+            internals.CONSTANTS_CACHE.cache.clear()
         yield
 
 

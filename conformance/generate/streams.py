@@ -51,7 +51,8 @@ def _period(call: Call, size: int, layout: str) -> int:
     slots = size if COLLECTIVES[call.op].per_rank else 8 if call.op == "sendrecv" else 1
     slots *= COALESCED if "coalesced" in call.form else 1
     room = (Site(0, size, 0, shape).rows + 3) * prod(shape[1:])
-    return max(1, min(PERIOD, slots * room))
+    # Every rank makes the streams of all, so in a large group they are shorter.
+    return max(1, min(PERIOD if size <= 32 else 251, slots * room))
 
 
 def _streams(key: Key, dtype: DType, operator: str, values: str, size: int, period: int) -> Streams:

@@ -121,4 +121,4 @@ def _slope(inputs: Streams, rank: int) -> Array:
         return np.asarray(np.delete(numbers, rank, axis=0).prod(axis=0))
     if inputs.operator in ("min", "max"):
         return np.asarray(numbers[rank] == _FOLDS[inputs.operator].reduce(numbers), numbers.dtype)
-    return np.full_like(numbers[0], _scale(inputs.operator, len(numbers), numbers.dtype))
+    return np.full(numbers.shape[1], _scale(inputs.operator, len(numbers), numbers.dtype), numbers.dtype)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import tempfile
 from pathlib import Path
 
 import msgspec
@@ -15,9 +16,14 @@ def check_directory(directory: Path) -> None:
     existing = next(path for path in (directory, *directory.parents) if os.path.lexists(path))
     if not existing.is_dir():
         raise UsageError(f"cannot write the report to {directory}: {existing} is not a directory")
-    for path in (existing, directory / "results.jsonl"):
-        if os.path.lexists(path) and (not os.access(path, os.W_OK) or (path != existing and path.is_dir())):
-            raise UsageError(f"cannot write the report to {directory}: {path} is not writable")
+    results = directory / "results.jsonl"
+    if os.path.lexists(results) and (results.is_dir() or not os.access(results, os.W_OK)):
+        raise UsageError(f"cannot write the report to {directory}: {results} is not writable")
+    try:
+        # Permissions do not tell: root may not write to /proc, for one.
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise UsageError(f"cannot write the report to {directory}: {error.strerror}") from None
 
 
 class ResultsFile:
@@ -30,10 +36,6 @@ class ResultsFile:
         try:
             directory.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(directory, os.O_RDONLY)
-            # Permissions do not tell: root may not write to /proc, for one.
-            probe = directory / f".writable-{os.getpid()}"
-            probe.touch()
-            probe.unlink()
         except OSError as error:
             raise UsageError(f"cannot write the report to {directory}: {error.strerror}") from None
         try:
