@@ -188,8 +188,9 @@ class Controller:
             status = "aborted"
             session.exitstatus = code.USAGE_ERROR if self.abort and self.abort.usage else code.INTERNAL_ERROR
             ledger.notes += [f"the run was aborted: {self.abort.abort}"] if self.abort else []
-        elif self.interrupted:
-            status = "interrupted"
+        elif self.interrupted or (status == "stopped" and not session.testsfailed):
+            # Ctrl-C may reach only the workers. A run that is cut short must never exit with 0.
+            status, session.exitstatus = "interrupted", code.INTERRUPTED
         elif ledger.unexpected:
             session.exitstatus = code.TESTS_FAILED
         elif ledger.planned and ledger.counts["skipped"] == ledger.planned:
