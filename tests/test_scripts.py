@@ -16,7 +16,6 @@ FAILING = [
     "alltoall/single-float32-column-outputs/cpu/w2",
     "reduce_scatter/sum-float32-column-outputs/cpu/w2",
     "allreduce/sum-bool/cpu/w2",
-    "reduce/avg-complex64-inf/cpu/w2",
     "reduce_scatter/single-sum-float32-async/cpu/w2",
     "reduce_scatter/stacked-sum-float32-scalar/cpu/w2",
     "sendrecv/anysource-float32-empty/cpu/w2",

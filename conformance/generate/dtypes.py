@@ -80,6 +80,9 @@ def has_values(dtype: DType, operator: str, values: str) -> bool:
         return True
     if dtype.kind in ("bool", "opaque") or (dtype.part and operator == "product"):
         return False
+    if dtype.part and operator in ("avg", "premul"):
+        # Scaling (inf + 2j) gives (inf + 1j) part by part, but (inf + nanj) in torch's own complex arithmetic.
+        return values in ("random", "zeros", "denormals")
     if dtype.kind != "float":
         return values in ("random", "extremes", "zeros")
     return operator not in BITWISE and (values != "inf" or dtype.has_infinity)
