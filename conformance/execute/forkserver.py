@@ -38,6 +38,7 @@ from conformance.execute.children import (
     python_command,
 )
 from conformance.execute.node import Boot
+from conformance.execute.resolver import stop_name_lookups
 
 #: How much a peer may send, and how many may be connected, before they have shown that they know the secret.
 _UNPROVEN_BYTES = 256
@@ -287,6 +288,8 @@ def main() -> None:
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     _import(["torch", "torch.distributed", "conformance.execute.rank"])
+    if not boot.host:
+        stop_name_lookups()
     try:
         Forkserver(parent, boot).serve()
     except _Forked as forked:
