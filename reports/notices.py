@@ -68,7 +68,7 @@ def _about_run(run: Run) -> Iterator[Notice]:
         filters = one_line(" ".join(run.header.filters))
         yield Notice(f"The run was filtered, so it covers only part of its profile: {filters}", True)
     if run.end:
-        if stale := [one_line(entry, 120) for entry in run.end.stale]:
+        if stale := [one_line(entry, 400) for entry in run.end.stale]:
             yield Notice(f"Listed as known failures, but now passing: {listing(stale, limit=4)}")
         yield from (Notice(one_line(note, 400)) for note in run.end.notes[:10])
 

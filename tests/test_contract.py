@@ -102,7 +102,7 @@ def test_an_unexpected_failure_is_exit_1_and_its_written_file_makes_it_known(col
         and (stopped.directory / "index.html").exists()
     )
     first = collconf.run("--expect=none.toml", "--write-expect=mine.toml", cases=cases)
-    assert first.code == 1 and f"collconf replay {FAILS}" in first.output and "Traceback" not in first.output
+    assert first.code == 1 and "replay: collconf replay " in first.output and "Traceback" not in first.output
     again = collconf.run("--expect=none.toml", "--lf", "-k", "allreduce", cases=cases)
     assert list(again.cases) == [FAILS]
     assert collconf.run("--expect=mine.toml", cases=cases).code == 0

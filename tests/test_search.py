@@ -50,7 +50,9 @@ def test_a_failure_shrinks_past_known_ones_and_its_counterexample_replays(collco
     record = run.cases[SEARCH]
     assert (run.code, record["verdict"], record["known"]) == (1, verdict, False)
     (call,) = record["counterexample"]["steps"]
-    assert call.keys() == {"type", "op", "size"} and call["size"] in ("s1x5", "s2x3", "s3x2", "s5x1"), call
+    # Shrinking keeps the clause, and buffers.order takes a layout.
+    needed = {"type", "op", "size", *(["layout"] if record["clause"] == "buffers.order" else [])}
+    assert call.keys() == needed and call["size"] in ("s1x5", "s2x3", "s3x2", "s5x1"), call
     replay = shlex.split(record["replay"])[1:]
     assert (
         json.loads((collconf.directory / replay[1]).read_text())["counterexample"] == record["counterexample"]

@@ -79,7 +79,6 @@ class Driver:
             self._do("tidy", len(self.case.steps), self.active, go_on=True)
         self.trace.output = self.pool.take_output()
         self.trace.hosts = {index: each.session.node.name for index, each in self.pool.processes.items()}
-        self.trace.clock_error = 2 * max(session.clock_error for session in self.pool.sessions)
         return self.trace
 
     @property

@@ -1,6 +1,7 @@
 """A machine that hosts ranks: starting its forkserver, and a driver's session with one."""
 
 import contextlib
+import math
 import os
 import secrets
 import socket
@@ -25,6 +26,8 @@ _LEFTOVERS = (
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 #: A forkserver answers at once, unless it is importing a library.
 _PATIENCE = 300.0
+#: How fast two machines' clocks may drift apart, with each slewed by NTP as far as it goes.
+_DRIFT = 1e-3
 LOOPBACK = "127.0.0.1"
 
 
@@ -95,9 +98,16 @@ class Session:
         self.node = node
         self._name = secrets.token_hex(8)
         self._channel: Channel[m.Answer] = self._dial(m.Answer)
-        #: What to add to the node's clock to get ours, and how far off that may be.
-        self.clock_offset = self.clock_error = 0.0
+        #: What to add to the node's clock to get ours; how far off that was at most; and when.
+        self.clock_offset, self._uncertainty, self._measured = 0.0, math.inf, 0.0
         self.ask(m.Open(self._name))
+
+    @property
+    def clock_error(self) -> float:
+        """How far off `clock_offset` may be by now."""
+        if self.node.address.startswith("@"):
+            return 0.0
+        return self._uncertainty + _DRIFT * (time.monotonic() - self._measured)
 
     def _lost(self, error: Closed) -> HarnessError:
         return HarnessError(f"the forkserver on {self.node.name} was lost: {error}")
@@ -115,9 +125,9 @@ class Session:
             answer = self._channel.receive()
         except Closed as error:
             raise self._lost(error) from None
-        if not self.node.address.startswith("@"):
-            self.clock_error = (time.monotonic() - sent) / 2
-            self.clock_offset = sent + self.clock_error - answer.clock
+        if (uncertainty := (time.monotonic() - sent) / 2) < self.clock_error:
+            self.clock_offset = sent + uncertainty - answer.clock
+            self._uncertainty, self._measured = uncertainty, sent
         return answer
 
     def spawn(self, title: str, **how: Any) -> tuple[str, Channel[m.FromProcess]]:

@@ -185,7 +185,8 @@ class Pool:
 
     def _take(self, answer: Answer, message: m.FromProcess) -> None:
         if isinstance(message, m.Progress | m.Report):
-            offset = self.processes[answer.process].session.clock_offset
+            session = self.processes[answer.process].session
+            offset, answer.clock_error = session.clock_offset, max(answer.clock_error, session.clock_error)
             for outcome in message.outcomes:
                 outcome.start, outcome.end = (at and at + offset for at in (outcome.start, outcome.end))
             answer.outcomes += message.outcomes

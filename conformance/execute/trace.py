@@ -33,6 +33,8 @@ class Answer:
     unfinished: bool = False
     exit: str = ""
     stack: str = ""
+    #: How far off its outcomes' times may be, if it is on another machine.
+    clock_error: float = 0.0
 
     @property
     def raised(self) -> bool:
@@ -70,8 +72,6 @@ class Trace:
     #: By process.
     output: dict[int, str] = field(default_factory=dict)
     hosts: dict[int, str] = field(default_factory=dict)
-    #: How far apart the clocks of two ranks may be.
-    clock_error: float = 0.0
 
     @property
     def answers(self) -> list[Answer]:

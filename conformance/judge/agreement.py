@@ -40,7 +40,7 @@ def across_ranks(trace: Trace, phase: Phase) -> Iterator[Disagreement]:
                     f"ranks disagreed on the {step.misuse}, and none got an error",
                 )
             elif step.op == "barrier":
-                yield from _barrier(trace, phase, index, members, outcomes, returned)
+                yield from _barrier(phase, index, members, outcomes, returned)
             elif step.op == "allreduce" and not step.misuse:
                 yield from _identical(index, returned)
 
@@ -61,7 +61,6 @@ def _identical(index: int, returned: dict[int, Outcome]) -> Iterator[Disagreemen
 
 
 def _barrier(
-    trace: Trace,
     phase: Phase,
     index: int,
     members: tuple[int, ...],
@@ -72,8 +71,9 @@ def _barrier(
     entered = {member: float("inf") for member in members if member not in phase.answers}
     entered |= {member: outcomes[member].start for member in members if member in outcomes}
     last = max(entered, key=entered.__getitem__, default=0)
+    doubt = 2 * max(answer.clock_error for answer in phase.answers.values())
     for process, outcome in returned.items():
-        if (early := entered[last] - outcome.end) > trace.clock_error:
+        if (early := entered[last] - outcome.end) > doubt:
             when = (
                 f"{early * 1000:.1f} ms before rank {last} entered it"
                 if early < 1e9
