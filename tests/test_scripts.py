@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from conftest import FIXTURES
 
 from conformance import catalog
 from conformance.errors import UsageError
@@ -53,7 +54,14 @@ def run_script(gloo, case_id, directory):
 
 def test_every_known_failure_has_a_case_here(gloo):
     excusing = {index for case_id in FAILING for index in gloo.examine(catalog.build(case_id), 0).excusing}
-    assert excusing == set(range(len(gloo.runner.known.entries)))
+    late = gloo.runner.known.matching(catalog.build("fault/broadcast-late-formation-leaf/cpu/w3"))
+    assert excusing | set(late) == set(range(len(gloo.runner.known.entries)))
+
+
+def test_the_one_known_fault_case_has_a_script_of_its_own():
+    command = [sys.executable, "-I", FIXTURES / "late_connect.py"]
+    script = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert script.returncode == 1 and "with a timeout of 1 s" in script.stderr
 
 
 @pytest.mark.parametrize("case_id", FAILING + PASSING)
