@@ -4,11 +4,11 @@ import subprocess
 import sys
 
 import pytest
-from conftest import FIXTURES
 
 from conformance import catalog
 from conformance.errors import UsageError
 from conformance.replay.script import write_script
+from conftest import FIXTURES
 
 FAILING = [
     "allreduce/sum-float32-n3-column/cpu/w2",
