@@ -4,7 +4,6 @@ import contextlib
 import queue
 import threading
 import time
-import zlib
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -28,6 +27,7 @@ from conformance.execute.objects import ObjectExchange
 from conformance.execute.training import train
 from conformance.execute.waiting import wait_again, wait_for
 from conformance.generate.calls import as_made_by, bytes_of, has_gradient
+from conformance.generate.streams import case_key
 
 AnyExchange = Exchange | ObjectExchange
 
@@ -83,7 +83,7 @@ class Program:
         self.stuck = False
         self.disruptive = run.case.disruptive
         self.several_handles = sum(call.handle > 0 for call in run.case.calls) > 1
-        self.key = (run.seed, zlib.crc32(run.case.id.encode()))
+        self.key = case_key(run.seed, run.case.id)
 
     def run(self) -> m.Report:
         run = self.command

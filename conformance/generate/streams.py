@@ -4,6 +4,7 @@ A stream repeats after a prime number of elements, which no library's chunks are
 making and reducing the streams of all ranks is bounded, and a large buffer is filled at the speed of a copy.
 """
 
+import zlib
 from dataclasses import dataclass
 from math import prod
 
@@ -20,6 +21,11 @@ from conformance.generate.sizes import PERIOD
 
 #: The seed, a hash of the case's id, and the step's index.
 Key = tuple[int, ...]
+
+
+def case_key(seed: int, case_id: str) -> Key:
+    """The start of every step's key. Ranks and standalone scripts must agree on it to get the same data."""
+    return seed, zlib.crc32(case_id.encode())
 
 
 @dataclass(frozen=True)

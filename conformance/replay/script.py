@@ -5,7 +5,6 @@ The library's side of it comes from `Adapter.script`: the source text of each ca
 
 import re
 import textwrap
-import zlib
 from collections.abc import Iterator
 from itertools import accumulate
 from math import prod
@@ -18,10 +17,10 @@ from conformance.collectives.plan import RETURNING_APIS, Buffer, Plan
 from conformance.errors import UsageError
 from conformance.execute.target import Target
 from conformance.generate.calls import has_gradient, layout_of, method_of, operator_of, plan_of
-from conformance.generate.dtypes import PREMUL_FACTOR, DType
+from conformance.generate.dtypes import BITWISE, PREMUL_FACTOR, DType
 from conformance.generate.elements import Array, decode
 from conformance.generate.layouts import CONJUGATE, place
-from conformance.generate.streams import cycle, input_streams, upstream_streams
+from conformance.generate.streams import case_key, cycle, input_streams, upstream_streams
 from conformance.judge.allowance import gradient_bound, reduction_bound
 from conformance.judge.reference import Reference, adjoint
 from conformance.options import Options
@@ -183,7 +182,7 @@ class _CallWriter:
         self.writer, self.index, self.call = writer, index, call
         self.members = writer.members(call.group)
         self.size = len(self.members)
-        self.key = (writer.seed, zlib.crc32(writer.case.id.encode()), index)
+        self.key = (*case_key(writer.seed, writer.case.id), index)
         self.streams = input_streams(call, self.size, self.key)
         self.reference, self.dtype = Reference(self.streams), self.streams.dtype
         self.plans = [plan_of(call, rank, self.size) for rank in range(self.size)]
@@ -217,7 +216,7 @@ class _CallWriter:
         return self._tensor(f"[{', '.join(texts)}]", shape, dtype="float64") + ".cpu()"
 
     def _result_tolerance(self, buffer: Buffer) -> str:
-        if self.dtype.kind != "float" or self.streams.operator in ("", "band", "bor", "bxor"):
+        if self.dtype.kind != "float" or self.streams.operator in ("", *BITWISE):
             return "0"
         parts, bound = self.dtype.parts, reduction_bound(self.streams)
         pieces = [cycle(bound, start * parts, length * parts) for _, start, length in buffer.pieces]
