@@ -6,9 +6,8 @@ import math
 import os
 import threading
 
-import psutil
-
 from backends.horovod_calls import HorovodGroup
+from backends.interfaces import interface_of
 from backends.native import KNOWN
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
 
@@ -126,6 +125,8 @@ def _launch(rendezvous: Rendezvous) -> dict[str, object]:
     """What `horovodrun` would tell a rank."""
     server, port = rendezvous.address.rsplit(":", 1)
     seconds = math.ceil(rendezvous.timeout.total_seconds())
+    if not (interface := interface_of(rendezvous.host)):
+        raise ValueError(f"no network interface of this machine has the address {rendezvous.host}")
     return {
         "RANK": rendezvous.rank,
         "SIZE": rendezvous.world_size,
@@ -137,7 +138,7 @@ def _launch(rendezvous: Rendezvous) -> dict[str, object]:
         "CROSS_SIZE": 1,
         "CONTROLLER": "gloo",
         "CPU_OPERATIONS": "gloo",
-        "GLOO_IFACE": _interface(rendezvous.host),
+        "GLOO_IFACE": interface,
         "GLOO_RENDEZVOUS_ADDR": server,
         "GLOO_RENDEZVOUS_PORT": port,
         "GLOO_TIMEOUT_SECONDS": seconds,
@@ -146,10 +147,3 @@ def _launch(rendezvous: Rendezvous) -> dict[str, object]:
         "STALL_CHECK_TIME_SECONDS": seconds,
         "STALL_SHUTDOWN_TIME_SECONDS": seconds,
     }
-
-
-def _interface(host: str) -> str:
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == host for each in addresses):
-            return name
-    raise ValueError(f"no network interface of this machine has the address {host}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from backends.declaring import COMMON_OPERATORS, COMPLEX, FLOATS, INTEGERS
 from backends.horovod import MOVED_DTYPES, REDUCED_DTYPES, Horovod
 from backends.horovod_calls import HorovodGroup
 from backends.ignite_calls import IgniteSubGroup, IgniteWorld
@@ -11,10 +12,6 @@ from backends.native import KNOWN, Gloo
 from backends.native_calls import NativeGroup
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
 
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
-_INTEGERS = ("int8", "uint8", "int32", "int64")
-_COMPLEX = ("complex64", "complex128")
-_ORDERED = ("sum", "product", "min", "max")
 _GATHERS = ("plain", "single", "stacked", "inplace", "ragged", "zerosplit")
 
 
@@ -94,11 +91,11 @@ class IgniteGloo(_Ignite):
     lazy_imports = Gloo.lazy_imports
     capabilities = Capabilities(
         supports=(
-            _calls("allreduce", (*_FLOATS, "bool"), *_ORDERED),
-            _calls("allreduce", _INTEGERS, *_ORDERED, "band", "bor"),
-            _calls("allreduce", _COMPLEX, "sum"),
-            _calls("allgather", (*_FLOATS, *_INTEGERS, *_COMPLEX, "bool")),
-            _calls("broadcast", (*_FLOATS, *_INTEGERS, *_COMPLEX, "bool")),
+            _calls("allreduce", (*FLOATS, "bool"), *COMMON_OPERATORS),
+            _calls("allreduce", INTEGERS, *COMMON_OPERATORS, "band", "bor"),
+            _calls("allreduce", COMPLEX, "sum"),
+            _calls("allgather", (*FLOATS, *INTEGERS, *COMPLEX, "bool")),
+            _calls("broadcast", (*FLOATS, *INTEGERS, *COMPLEX, "bool")),
             Support(op=("barrier",)),
             Support(op=("data_parallel",), dtype=("float32", "float64")),
         ),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, contiguous
 from backends.mpi_calls import MpiGroup, mpi
 from conformance import (
     ANY,
@@ -23,9 +24,7 @@ from conformance import (
     Support,
 )
 
-_FLOATS = ("float32", "float64")
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
-_ORDERED = ("sum", "product", "min", "max")
 _PER_RANK = ("allgather", "alltoall", "reduce_scatter")
 #: DLPack types that MPI does not know. mpi4py sends them as bytes.
 _BYTES = (
@@ -33,19 +32,6 @@ _BYTES = (
     *("float8_e8m0fnu", "float4_e2m1fn_x2"),
 )
 _MOVING = ("allgather", "alltoall", "broadcast", "gather", "scatter", "sendrecv")
-
-
-def _everywhere(dtypes: tuple[str, ...], operators: tuple[str, ...], ops: tuple[str, ...] = ANY) -> Support:
-    return Support(
-        op=ops,
-        form=ANY,
-        dtype=dtypes,
-        operator=operators,
-        layout=("contiguous", "offset"),
-        shape=ANY,
-        mode=ANY,
-        scope=ANY,
-    )
 
 
 #: Shared memory opens no port. The ranks may outnumber the cores, so they must not spin while they wait.
@@ -89,10 +75,10 @@ class Mpi(Adapter):
     settings = ("MPIR_CVAR_*", "OMPI_MCA_*", "UCX_*", "FI_*", "MPI4PY_*")
     capabilities = Capabilities(
         supports=(
-            _everywhere(("float16", *_FLOATS), _ORDERED),
-            _everywhere(_INTEGERS, (*_ORDERED, "band", "bor", "bxor")),
-            _everywhere(("bool", "complex64", "complex128"), ("sum", "product")),
-            _everywhere(_BYTES, (), _MOVING),
+            contiguous(("float16", "float32", "float64"), COMMON_OPERATORS, shape=ANY),
+            contiguous(_INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS), shape=ANY),
+            contiguous(("bool", "complex64", "complex128"), ("sum", "product"), shape=ANY),
+            contiguous(_BYTES, (), _MOVING, shape=ANY),
             Support(op=ANY, form=ANY, api=("object",), scope=ANY),
         ),
         refuses=(

@@ -8,34 +8,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import torch.distributed as dist
 
+from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, COMPLEX, FLOATS, INTEGERS, contiguous
+from backends.interfaces import keep_on_loopback
 from backends.native_calls import NativeGroup
 from backends.native_script import script
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
 
 KNOWN = Path(__file__).parent / "known"
-
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
-_INTEGERS = ("int8", "uint8", "int32", "int64")
-_COMPLEX = ("complex64", "complex128")
-_ORDERED = ("sum", "product", "min", "max")
-
-
-def _everywhere(dtypes: tuple[str, ...], operators: tuple[str, ...]) -> Support:
-    return Support(
-        op=ANY,
-        form=ANY,
-        dtype=dtypes,
-        operator=operators,
-        layout=("contiguous", "offset"),
-        shape=("ordinary", "empty"),
-        mode=ANY,
-        scope=ANY,
-    )
-
 
 _OTHER_APIS = Support(op=ANY, form=ANY, api=ANY, dtype=("float32", "float64"), mode=ANY, scope=ANY)
 _NOT_IN_TORCH = (
@@ -132,18 +114,6 @@ class C10d(Adapter):
         )
 
 
-def keep_on_loopback(rendezvous: Rendezvous) -> None:
-    """Gloo and NCCL otherwise listen on whichever interface the host name resolves to.
-
-    On several machines, Gloo gets the interface over which they found each other, unless the user has chosen.
-    """
-    if rendezvous.host == "127.0.0.1":
-        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
-    for name, addresses in psutil.net_if_addrs().items() if "GLOO_SOCKET_IFNAME" not in os.environ else ():
-        if any(each.address == rendezvous.host for each in addresses):
-            os.environ["GLOO_SOCKET_IFNAME"] = name
-
-
 class Gloo(C10d):
     parameter = ""
     backend = "gloo"
@@ -151,10 +121,10 @@ class Gloo(C10d):
     settings = ("GLOO_*", "TORCH_GLOO_*", "TORCH_DISTRIBUTED_DEBUG")
     capabilities = Capabilities(
         supports=(
-            _everywhere(_FLOATS, (*_ORDERED, "avg")),
-            _everywhere(_INTEGERS, (*_ORDERED, "band", "bor", "bxor")),
-            _everywhere(("bool",), _ORDERED),
-            _everywhere(_COMPLEX, ("sum", "avg")),
+            contiguous(FLOATS, (*COMMON_OPERATORS, "avg")),
+            contiguous(INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS)),
+            contiguous(("bool",), COMMON_OPERATORS),
+            contiguous(COMPLEX, ("sum", "avg")),
             _OTHER_APIS,
         ),
         refuses=(
@@ -164,7 +134,7 @@ class Gloo(C10d):
             Refusal(op=("allgather",), form=("single",), api=("autograd",)),
             Refusal(op=("alltoall",), form=("ragged",)),
             Refusal(op=("reduce_scatter",), form=("single_coalesced",), api=("autograd_functional",)),
-            Refusal(op=("gather",), dtype=_COMPLEX),
+            Refusal(op=("gather",), dtype=COMPLEX),
         ),
         promises=C10d.capabilities.promises,
         devices=("cpu", "cuda"),
@@ -180,7 +150,11 @@ class Nccl(C10d):
     install = "install a CUDA build of torch"
     settings = ("NCCL_*", "TORCH_NCCL_*", "TORCH_DISTRIBUTED_DEBUG")
     capabilities = Capabilities(
-        supports=(_everywhere(_FLOATS, (*_ORDERED, "avg")), _everywhere(_INTEGERS, _ORDERED), _OTHER_APIS),
+        supports=(
+            contiguous(FLOATS, (*COMMON_OPERATORS, "avg")),
+            contiguous(INTEGERS, COMMON_OPERATORS),
+            _OTHER_APIS,
+        ),
         refuses=(*_NOT_IN_TORCH, Refusal(op=("allgather",), form=("coalesced",))),
         promises=("async", "recreate"),
         devices=("cuda",),

@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.distributed._functional_collectives as funcol
 import torch.distributed.nn.functional as differentiable
 
-from conformance import Group, Handle, Request
-
-
-def _either(module: Any, name: str, older: str) -> Any:
-    """torch 2.13 renamed the single-tensor collectives."""
-    return getattr(module, name if hasattr(module, name) else older)
-
-
-def reduce_op(request: Request) -> Any:
-    if request.operator == "premul":
-        return dist._make_nccl_premul_sum(request.factor)
-    return getattr(dist.ReduceOp, request.operator.upper())
+from backends.native_functional import FunctionalGroup, either, reduce_op
+from conformance import Handle, Request
 
 
 class Works(Handle):
@@ -46,36 +34,7 @@ class Works(Handle):
         return self.works[0].get_future()
 
 
-class _Deferred(Handle):
-    def __init__(self, finish: Callable[[], Any]) -> None:
-        self.finish = finish
-
-    def wait(self) -> Any:
-        return self.finish()
-
-
-def _waited(result: Any) -> Any:
-    if isinstance(result, list):
-        return [_waited(each) for each in result]
-    return result.wait() if isinstance(result, funcol.AsyncCollectiveTensor) else result
-
-
-def _functional(call: Callable[[Any, Request], Any]) -> Callable[[Any, Request], Any]:
-    """A functional collective returns at once, with tensors that are waited for later."""
-
-    @functools.wraps(call)
-    def method(self: Any, request: Request) -> Any:
-        result = call(self, request)
-        return _Deferred(lambda: _waited(result)) if request.asynchronous else _waited(result)
-
-    return method
-
-
-def _functional_op(request: Request) -> Any:
-    return reduce_op(request) if request.operator == "premul" else request.operator
-
-
-class NativeGroup(Group):
+class NativeGroup(FunctionalGroup):
     def __init__(self, group: Any) -> None:
         self.group = group
 
@@ -126,7 +85,7 @@ class NativeGroup(Group):
     allgather_ragged = allgather
 
     def allgather_single(self, r: Request) -> Handle | None:
-        return self._run(r, _either(dist, "all_gather_single", "all_gather_into_tensor"), r.output, r.input)
+        return self._run(r, either(dist, "all_gather_single", "all_gather_into_tensor"), r.output, r.input)
 
     def allgather_coalesced(self, r: Request) -> Handle | None:
         count = len(r.inputs)
@@ -134,7 +93,7 @@ class NativeGroup(Group):
         return self._with_future(r, dist.all_gather_coalesced, by_rank, r.inputs)
 
     def allgather_single_coalesced(self, r: Request) -> Handle | None:
-        return self._coalesce(r, _either(dist, "all_gather_single", "all_gather_into_tensor"))
+        return self._coalesce(r, either(dist, "all_gather_single", "all_gather_into_tensor"))
 
     def reduce_scatter(self, r: Request) -> Handle | None:
         return self._run(r, dist.reduce_scatter, r.output, r.inputs, op=reduce_op(r))
@@ -142,11 +101,11 @@ class NativeGroup(Group):
     reduce_scatter_ragged = reduce_scatter
 
     def reduce_scatter_single(self, r: Request) -> Handle | None:
-        function = _either(dist, "reduce_scatter_single", "reduce_scatter_tensor")
+        function = either(dist, "reduce_scatter_single", "reduce_scatter_tensor")
         return self._run(r, function, r.output, r.input, op=reduce_op(r))
 
     def reduce_scatter_single_coalesced(self, r: Request) -> Handle | None:
-        function = _either(dist, "reduce_scatter_single", "reduce_scatter_tensor")
+        function = either(dist, "reduce_scatter_single", "reduce_scatter_tensor")
         return self._coalesce(r, function, op=reduce_op(r))
 
     def alltoall(self, r: Request) -> Handle | None:
@@ -202,50 +161,6 @@ class NativeGroup(Group):
             return works
         works.wait()
         return None
-
-    @_functional
-    def allreduce_functional(self, r: Request) -> Any:
-        return funcol.all_reduce(r.input, _functional_op(r), self.group)
-
-    @_functional
-    def allreduce_coalesced_functional(self, r: Request) -> Any:
-        return funcol.all_reduce_coalesced(r.inputs, _functional_op(r), self.group)
-
-    @_functional
-    def allgather_single_functional(self, r: Request) -> Any:
-        return _either(funcol, "all_gather_single", "all_gather_tensor")(r.input, 0, self.group)
-
-    @_functional
-    def allgather_single_coalesced_functional(self, r: Request) -> Any:
-        function = _either(funcol, "all_gather_single_coalesced", "all_gather_into_tensor_coalesced")
-        return function(r.inputs, self.group)
-
-    @_functional
-    def reduce_scatter_single_functional(self, r: Request) -> Any:
-        function = _either(funcol, "reduce_scatter_single", "reduce_scatter_tensor")
-        return function(r.input, _functional_op(r), 0, self.group)
-
-    @_functional
-    def reduce_scatter_single_coalesced_functional(self, r: Request) -> Any:
-        function = _either(funcol, "reduce_scatter_single_coalesced", "reduce_scatter_tensor_coalesced")
-        return function(r.inputs, _functional_op(r), [0] * len(r.inputs), self.group)
-
-    @_functional
-    def alltoall_single_functional(self, r: Request) -> Any:
-        return funcol.all_to_all_single(r.input, r.output_splits, r.input_splits, self.group)
-
-    @_functional
-    def broadcast_functional(self, r: Request) -> Any:
-        return funcol.broadcast(r.input, r.root, self.group)
-
-    allreduce_autograd_functional = allreduce_functional
-    allreduce_coalesced_autograd_functional = allreduce_coalesced_functional
-    allgather_single_autograd_functional = allgather_single_functional
-    allgather_single_coalesced_autograd_functional = allgather_single_coalesced_functional
-    reduce_scatter_single_autograd_functional = reduce_scatter_single_functional
-    reduce_scatter_single_coalesced_autograd_functional = reduce_scatter_single_coalesced_functional
-    alltoall_single_autograd_functional = alltoall_single_functional
-    broadcast_autograd_functional = broadcast_functional
 
     def allreduce_autograd(self, r: Request) -> Any:
         return differentiable.all_reduce(r.input, reduce_op(r), self.group)

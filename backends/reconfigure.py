@@ -9,7 +9,8 @@ import msgspec
 import torch
 import torch.distributed as dist
 
-from backends.native import KNOWN, Gloo, keep_on_loopback
+from backends.interfaces import keep_on_loopback
+from backends.native import KNOWN, Gloo
 from backends.native_calls import NativeGroup
 from conformance import Adapter, Group, Library, Rendezvous
 

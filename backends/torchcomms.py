@@ -6,16 +6,10 @@ import importlib.metadata
 import os
 from typing import Any
 
+from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, FLOATS, INTEGERS, contiguous
 from backends.reconfigure import connect_by_handles
 from backends.torchcomms_calls import CommGroup
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
-
-_ORDERED = ("sum", "product", "min", "max")
-_OPERATORS = {
-    ("float16", "bfloat16", "float32", "float64"): (*_ORDERED, "avg", "premul"),
-    ("int8", "uint8", "int32", "int64"): (*_ORDERED, "avg", "band", "bor", "bxor"),
-    ("bool",): _ORDERED,
-}
 
 
 class TorchComms(Adapter):
@@ -25,16 +19,12 @@ class TorchComms(Adapter):
     capabilities = Capabilities(
         supports=(
             *(
-                Support(
-                    op=ANY,
-                    form=ANY,
-                    dtype=dtypes,
-                    operator=operators,
-                    layout=("contiguous", "offset"),
-                    mode=ANY,
-                    scope=("world", "sub"),
+                contiguous(dtypes, (*COMMON_OPERATORS, *more), shape=("ordinary",), scope=("world", "sub"))
+                for dtypes, more in (
+                    (FLOATS, ("avg", "premul")),
+                    (INTEGERS, ("avg", *BITWISE_OPERATORS)),
+                    (("bool",), ()),
                 )
-                for dtypes, operators in _OPERATORS.items()
             ),
             Support(op=ANY, api=("object",), scope=("world", "sub")),
         ),

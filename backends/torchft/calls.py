@@ -10,8 +10,9 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
-from backends.native_calls import NativeGroup, Works, reduce_op
-from conformance import Group, Handle, Request
+from backends.native_calls import Works
+from backends.native_functional import FunctionalGroup, reduce_op
+from conformance import Handle, Request
 
 
 def _options(kind: Any, **fields: Any) -> Any:
@@ -21,7 +22,7 @@ def _options(kind: Any, **fields: Any) -> Any:
     return options
 
 
-class TorchFTGroup(Group):
+class TorchFTGroup(FunctionalGroup):
     def __init__(self, pg: Any, member: bool = True) -> None:
         self.pg = pg
         self.member = member
@@ -100,24 +101,6 @@ class TorchFTGroup(Group):
         if vars(self).pop("group", None) is not None:
             self.pg.unregister()
         self.pg.shutdown()
-
-    allreduce_functional = NativeGroup.allreduce_functional
-    allreduce_coalesced_functional = NativeGroup.allreduce_coalesced_functional
-    allgather_single_functional = NativeGroup.allgather_single_functional
-    allgather_single_coalesced_functional = NativeGroup.allgather_single_coalesced_functional
-    reduce_scatter_single_functional = NativeGroup.reduce_scatter_single_functional
-    reduce_scatter_single_coalesced_functional = NativeGroup.reduce_scatter_single_coalesced_functional
-    alltoall_single_functional = NativeGroup.alltoall_single_functional
-    broadcast_functional = NativeGroup.broadcast_functional
-
-    allreduce_autograd_functional = allreduce_functional
-    allreduce_coalesced_autograd_functional = allreduce_coalesced_functional
-    allgather_single_autograd_functional = allgather_single_functional
-    allgather_single_coalesced_autograd_functional = allgather_single_coalesced_functional
-    reduce_scatter_single_autograd_functional = reduce_scatter_single_functional
-    reduce_scatter_single_coalesced_autograd_functional = reduce_scatter_single_coalesced_functional
-    alltoall_single_autograd_functional = alltoall_single_functional
-    broadcast_autograd_functional = broadcast_functional
 
 
 class SwallowingGroup(TorchFTGroup):

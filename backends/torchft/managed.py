@@ -13,6 +13,7 @@ import torch
 from msgspec.structs import replace
 
 from backends import native
+from backends.interfaces import keep_on_loopback
 from backends.torchft.calls import TorchFTGroup
 from backends.torchft.declared import GLOO_CALLS, over
 from backends.torchft.lighthouses import JOIN_TIMEOUT, Lighthouses
@@ -137,7 +138,7 @@ class Managed(TorchFT):
         return f"{super().open_rendezvous(world_size, host)}/{self.lighthouses.open(host)}"
 
     def prepare(self, rendezvous: Rendezvous) -> Replica:
-        native.keep_on_loopback(rendezvous)
+        keep_on_loopback(rendezvous)
         host, port = rendezvous.address.partition(":")[0], rendezvous.address.rpartition("/")[2]
         self.world = Replica(self.create(rendezvous.timeout), rendezvous, f"http://{host}:{port}")
         return self.world

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from backends import native
+from backends.interfaces import keep_on_loopback
 from backends.torchft.calls import SwallowingGroup, TorchFTGroup
 from backends.torchft.declared import GLOO_CALLS, NCCL_CALLS, over, refused_by
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous
@@ -55,7 +56,7 @@ class TorchFT(Adapter):
         return self.reconfigure(rendezvous)
 
     def prepare(self, rendezvous: Rendezvous) -> Group:
-        native.keep_on_loopback(rendezvous)
+        keep_on_loopback(rendezvous)
         self.world = self.group_type(self.create(rendezvous.timeout))
         return self.world
 

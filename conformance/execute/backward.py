@@ -36,8 +36,7 @@ class GradientExchange(Exchange):
         for held in self.held[first:]:
             actual = held.slab.read()
             findings += self.judge.kept(held.name, held.slab.shape, held.before, actual)
-            if trespass := held.slab.trespass(actual):
-                findings.append(self.judge.trespass(held.name, *trespass))
+            findings += self.check_guards(held, actual)
         return findings + self._check_gradients(upstream)
 
     def _upstream(self, outputs: list[torch.Tensor], upstream: Streams) -> list[torch.Tensor]:

@@ -144,11 +144,14 @@ class Exchange:
                 findings += self.judge.kept(held.name, held.slab.shape, held.before, actual)
             elif filled:
                 findings += self._check_output(held, held.result, actual)
-            if trespass := held.slab.trespass(actual):
-                findings.append(self.judge.trespass(held.name, *trespass))
+            findings += self.check_guards(held, actual)
         if not filled and self.plan.outputs:
             findings += self._check_returned(returned)
         return findings
+
+    def check_guards(self, held: Held, actual: Array) -> list[Finding]:
+        trespass = held.slab.trespass(actual)
+        return [self.judge.trespass(held.name, *trespass)] if trespass else []
 
     def _match_sources(self, sources: list[Any]) -> list[Finding]:
         """A receive from any source must hold the message of the rank that it names."""
@@ -215,8 +218,7 @@ class Exchange:
             actual = held.slab.read()
             if not identical(held.before, actual):
                 findings.append(Finding(clause, f"rank {self.seat.world_rank} {held.name} was changed"))
-            if trespass := held.slab.trespass(actual):
-                findings.append(self.judge.trespass(held.name, *trespass))
+            findings += self.check_guards(held, actual)
         return findings
 
     def written_since(self) -> list[Finding]:

@@ -27,8 +27,12 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> str:
     return f"unknown {what} {name!r}" + (f"; did you mean {nearest[0]}?" if nearest else "")
 
 
-def read_entries(path: str | Path, including: tuple[Path, ...] = ()) -> list[Entry]:
-    file = TomlFile(path)
+def read_entries(path: str | Path) -> list[Entry]:
+    return _entries(TomlFile(path))
+
+
+def _entries(file: TomlFile, including: tuple[Path, ...] = ()) -> list[Entry]:
+    path = Path(file.path)
     for key in file.data.keys() - {"failure", "confirmed", "include"}:
         raise file.error(file.line_of(key=key), f"unknown key {key!r}; each entry starts with [[failure]]")
     tables = file.data.get("failure", [])
@@ -37,11 +41,11 @@ def read_entries(path: str | Path, including: tuple[Path, ...] = ()) -> list[Ent
             file.line_of(key="failure"), "each entry starts with [[failure]], in double brackets"
         )
     entries = [_entry(file, index, table) for index, table in enumerate(tables)]
-    chain = (*including, Path(path).resolve())
+    chain = (*including, path.resolve())
     for name in as_lists(file.data, ("include",)).get("include", []):
-        if not isinstance(name, str) or not (other := Path(path).parent / name).is_file():
+        if not isinstance(name, str) or not (other := path.parent / name).is_file():
             raise file.error(file.line_of(key="include"), f"there is no file {name!r} to include")
-        entries += [] if other.resolve() in chain else read_entries(other, chain)
+        entries += [] if other.resolve() in chain else _entries(TomlFile(other), chain)
     return entries
 
 
@@ -111,14 +115,15 @@ def shipped_entries(paths: Sequence[str], backend: str, versions: dict[str, str]
     """
     entries = []
     for place, path in enumerate(paths):
-        confirmed = TomlFile(path).data.get("confirmed", {})
+        file = TomlFile(path)
+        confirmed = file.data.get("confirmed", {})
         lenient = False
         for library, text in versions.items():
             version, newest = _version(text), _version(str(confirmed.get(library, "")))
             if library in confirmed or library == next(iter(versions)):
                 development = bool(version and (version.is_prerelease or "git" in (version.local or "")))
                 lenient |= development or bool(version and newest and Version(version.base_version) > newest)
-        entries += [replace(entry, inherited=place > 0, lenient=lenient) for entry in read_entries(path)]
+        entries += [replace(entry, inherited=place > 0, lenient=lenient) for entry in _entries(file)]
     return applicable(entries, backend, versions)
 
 

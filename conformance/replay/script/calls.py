@@ -1,21 +1,14 @@
-"""A case as a program that needs only torch and the library, for a bug report.
+"""The lines of a script for one call: its data, the call itself, and its checks."""
 
-The library's side of it comes from `Adapter.script`: the source text of each call.
-"""
-
-import re
-import textwrap
 from collections.abc import Iterator
 from itertools import accumulate
 from math import prod
-from pathlib import Path
 
 import numpy as np
 
-from conformance.case import WORLD, Call, Case, FreeGroup, MakeGroup, Pause, Query, Step, Sync, Wait
+from conformance.case import WORLD, Call
 from conformance.collectives.plan import RETURNING_APIS, Buffer, Plan
 from conformance.errors import UsageError
-from conformance.execute.target import Target
 from conformance.generate.calls import has_gradient, layout_of, method_of, operator_of, plan_of
 from conformance.generate.dtypes import BITWISE, PREMUL_FACTOR, DType
 from conformance.generate.elements import Array, decode
@@ -23,86 +16,7 @@ from conformance.generate.layouts import CONJUGATE, place
 from conformance.generate.streams import case_key, cycle, input_streams, upstream_streams
 from conformance.judge.allowance import gradient_bound, reduction_bound
 from conformance.judge.reference import Reference, adjoint
-from conformance.options import Options
-from reports.records import CaseRecord
-
-_FRAME = '''\
-{header}
-import os
-import sys
-import tempfile
-import time
-from math import inf, nan
-
-import torch
-import torch.multiprocessing as mp
-{imports}
-
-WORLD_SIZE = {world}
-wrong = []
-
-
-def tensor(values, dtype, shape, strides=None, offset=0):
-    """The values, repeated to fill the shape, as a view of a larger storage that is otherwise `filler`."""
-    dense = torch.empty(shape, dtype=dtype)
-    strides = strides or dense.stride()
-    cells = offset + dense.numel() + sum(n * s for n, s in zip(shape, strides)) + 8
-    view = filler(cells, dtype).as_strided(shape, strides, offset).detach()
-    if dense.numel():
-        flat = torch.tensor(values, dtype=dtype).repeat(-(-dense.numel() // len(values)))[: dense.numel()]
-        once = tuple(slice(None) if stride else slice(1) for stride in strides)
-        view[once] = flat.view(shape)[once].to(device)
-    return view
-
-
-def filler(cells, dtype):
-    return ((torch.arange(cells) * (rank + 2) + rank) % 13 + 1).to(device=device, dtype=dtype)
-
-
-def check(what, actual, expected, tolerance=0):
-    a, e = (t.detach().cpu() for t in (actual, expected))
-    if a.dtype == torch.bool:
-        a, e = a.view(torch.uint8), e.view(torch.uint8)
-    elif a.is_floating_point() or a.is_complex():
-        a, e = (t.to(torch.complex128 if t.is_complex() else torch.float64) for t in (a, e))
-    close = (a - e).abs() <= tolerance if a.shape == e.shape and torch.is_tensor(tolerance) else False
-    if a.shape != e.shape or not ((a == e) | (a != a) & (e != e) | close).all():
-        wrong.append(f"rank {{rank}} {{what}}:\\n  expected {{e}}\\n  actual   {{a}}")
-
-
-def check_outside(what, view):
-    storage = torch.empty(0, dtype=view.dtype, device=device).set_(view.untyped_storage())
-    outside = torch.ones(len(storage), dtype=torch.bool)
-    outside[torch.arange(len(storage)).as_strided(view.shape, view.stride(), view.storage_offset())] = False
-    check(f"storage outside {{what}}", storage[outside], filler(len(storage), view.dtype)[outside])
-
-
-def main(index, directory, meet):
-    global rank, device
-    rank, device = index, {device}
-{body}
-    if wrong:
-        print("\\n".join(wrong), flush=True)
-    meet.wait()
-    os._exit(1 if wrong else 0)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as directory:
-        arguments = directory, mp.get_context("fork").Barrier(WORLD_SIZE)
-        ranks = mp.start_processes(main, arguments, WORLD_SIZE, join=False, start_method="fork")
-        deadline = time.monotonic() + 120
-        try:
-            while not ranks.join(1):
-                if time.monotonic() > deadline:
-                    sys.exit("no answer within 120 s")
-        except (mp.ProcessExitedException, mp.ProcessRaisedException) as error:
-            sys.exit(str(error))
-        finally:
-            for process in ranks.processes:
-                process.kill()
-    print("right on every rank")
-'''
+from conformance.replay.script.writer import Writer
 
 
 def _literal(numbers: Array, dtype: DType, period: int = 0) -> str:
@@ -115,70 +29,8 @@ def _literal(numbers: Array, dtype: DType, period: int = 0) -> str:
     return repr((values.astype(np.float64) if dtype.kind == "float" else values).reshape(-1).tolist())
 
 
-class _Writer:
-    def __init__(self, case: Case, seed: int, target: Target) -> None:
-        self.case, self.seed, self.target = case, seed, target
-        #: For each handle, the lines that come once it has been waited for.
-        self.pending: dict[int, tuple[int, tuple[int, ...], list[str]]] = {}
-
-    def text(self, name: str, /, **fields: object) -> str:
-        if name not in self.target.description.script:
-            raise UsageError(f"--script: the adapter of {self.target.spec} has no source text for {name}")
-        return self.target.description.script[name].format(**fields)
-
-    def members(self, group: int) -> tuple[int, ...]:
-        ranks = self.case.ranks(group)
-        return tuple(sorted(ranks)) if self.target.capabilities.group_order == "sorted" else ranks
-
-    def only(self, ranks: tuple[int, ...], lines: list[str]) -> list[str]:
-        if len(ranks) == self.case.world_size or not lines:
-            return lines
-        test = f"rank == {ranks[0]}" if len(ranks) == 1 else f"rank in {ranks}"
-        return [f"if {test}:", *(f"    {line}" for line in lines)]
-
-    def step(self, index: int, step: Step) -> list[str]:
-        everyone = tuple(range(self.case.world_size))
-        match step:
-            case Call() if not (
-                step.thread or step.trial or step.misuse or step.outsiders or step.api == "object"
-            ):
-                return _CallWriter(self, index, step).lines()
-            case Wait() if step.handle in self.pending:
-                called, ranks, checks = self.pending.pop(step.handle)
-                return self.only(ranks, [*self.waiting(called), *checks])
-            case Wait():
-                return []
-            case Pause():
-                return self.only((step.rank,), [f"time.sleep({step.seconds})"]) if step.seconds else []
-            case MakeGroup():
-                made = self.text("new_group", ranks=list(step.ranks), members_only=step.members_only)
-                return self.only(
-                    step.ranks if step.members_only else everyone, [f"group{step.group} = {made}"]
-                )
-            case FreeGroup():
-                return [self.text("free_group", group=f"group{step.group}")]
-            case Query():
-                told = self.text("rank", group=f"group{step.group}")
-                members = self.members(step.group)
-                return self.only(
-                    members, [f'check("rank", torch.tensor({told}), torch.tensor({members}.index(rank)))']
-                )
-            case Sync():
-                return ["meet.wait()"]
-        raise UsageError(
-            f"--script covers calls on tensors, handles and groups; step {index} of this case is none"
-        )
-
-    def waiting(self, index: int) -> list[str]:
-        return [
-            f"for work in works{index}:",
-            f"    {self.text('wait', work='work')}",
-            f"    check('completion after wait', torch.tensor({self.text('done', work='work')}), torch.tensor(True))",
-        ]
-
-
-class _CallWriter:
-    def __init__(self, writer: _Writer, index: int, call: Call) -> None:
+class CallWriter:
+    def __init__(self, writer: Writer, index: int, call: Call) -> None:
         self.writer, self.index, self.call = writer, index, call
         self.members = writer.members(call.group)
         self.size = len(self.members)
@@ -352,30 +204,3 @@ class _CallWriter:
             yield "    check('gradient', torch.zeros_like(leaf) if leaf.grad is None else leaf.grad + 0, *wanted)"
             yield "for actual, wanted in zip(upstream, given):"
             yield "    check('upstream gradient after backward', actual, wanted)"
-
-
-def write_script(path: Path, case: Case, record: CaseRecord, target: Target, options: Options) -> None:
-    writer = _Writer(case, record.seed, target)
-    body = writer.text("connect").splitlines()
-    for index, step in enumerate(case.steps):
-        body += writer.step(index, step)
-    library = target.description.library
-    about = [
-        f"{case.id} on {library.name} {library.version}: {record.verdict}",
-        *record.message.splitlines()[:2],
-    ]
-    about.append("It prints what is wrong, and exits non-zero, for as long as the fault exists.")
-    preloads = [
-        f"import runpy; runpy.run_path({name!r})" if name.endswith(".py") else f"import {name}"
-        for name in options.preload
-    ]
-    exclusive = "torch.device({!r}, index)" if target.capabilities.exclusive_devices else "torch.device({!r})"
-    source = _FRAME.format(
-        # A backend's message must stay a comment, whatever line breaks and encoding declarations it has.
-        header="\n".join(f"# {re.sub('[^ -~]|(?<=coding)[:=]', ' ', line)}" for line in about),
-        imports="\n".join([writer.text("imports"), *preloads]),
-        world=case.world_size,
-        device=exclusive.format(case.device),
-        body=textwrap.indent("\n".join(body), "    "),
-    )
-    path.write_text(source, encoding="utf-8")
