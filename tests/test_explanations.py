@@ -96,3 +96,20 @@ def test_explanation(call, spoil, clause, says):
     (finding,) = judge.result("output", output, wrong, ~right, in_place=False)
     assert finding.clause == clause and says in finding.text and finding.text.startswith("rank 4 output[")
     assert judge.result("output", output, right, ~right, in_place=False) == []
+
+
+@pytest.mark.parametrize(
+    ("layout", "clause"),
+    [
+        ("free.01.11.5", "values.reduced"),
+        ("free.10.11.5", "buffers.order"),
+        ("free.01.12.0", "buffers.order"),
+    ],
+)
+def test_a_wrong_value_is_put_down_to_strides_only_if_there_are_any(layout, clause):
+    call = Call("allreduce", size="s3x5", layout=layout)
+    reference = Reference(input_streams(call, 3, (0,)))
+    (output,) = plan_of(call, 0, 3).outputs
+    wrong = reference.content(output) ^ np.uint32(1 << 30)
+    findings = BufferJudge(call, MEMBERS, 0, reference, "").result("output", output, wrong, None, False)
+    assert [finding.clause for finding in findings] == [clause]

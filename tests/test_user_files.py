@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from conformance import Capabilities, catalog
+from conformance.case import Call, Case, MakeGroup
 from conformance.errors import UsageError
 from conformance.flags import FLAGS, backend_specs, destination, read_options
 from conformance.judge.verdict import Judgement, Problem
@@ -100,6 +101,24 @@ def test_an_entry_excuses_only_its_own_verdicts_and_clauses(tmp_path):
     assert not excused(column, ("crash", "buffers.bounds"))
     assert not excused(column.replace("w2", "w3"), bounds)
     assert not excused(column.replace("column", "stepped"), bounds)
+
+
+def test_an_entry_can_require_an_earlier_call_on_a_subgroup(tmp_path):
+    text = KNOWN.replace(
+        'op = "allreduce", layout = ["column"], world_size = 2', 'after_subgroup = "allgather"'
+    )
+    known = KnownFailures(entries(tmp_path / "known.toml", text))
+    steps = (
+        *(MakeGroup(1, (0, 1)), Call("allgather"), Call("allreduce", group=1), Call("broadcast")),
+        *(Call("allgather", group=1), Call("barrier")),
+    )
+    case = Case("program", "programs", 3, steps)
+    excused = [
+        step
+        for step in range(6)
+        if known.excuses(case, Judgement([Problem("fail", "buffers.bounds", step, 0, "")]))
+    ]
+    assert excused == [5]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from conformance.case import Call
 from conformance.collectives import COLLECTIVES
 from conformance.collectives.plan import COALESCED, RETURNING_APIS, Form, Plan, Shape, Site
 from conformance.generate.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
-from conformance.generate.layouts import CONJUGATE, LAYOUTS, is_strided
+from conformance.generate.layouts import CONJUGATE, LAYOUTS, is_strided, place
 from conformance.generate.sizes import block_shape
 
 _PLAIN = Call("")
@@ -62,6 +62,15 @@ def layout_of(call: Call, side: str, rank: int, size: int) -> str:
     here = call.on == "all" or rank == (0 if call.on == "first" else size - 1)
     allocated_by_library = side == "outputs" and call.api in RETURNING_APIS
     return call.layout if here and call.side in ("both", side) and not allocated_by_library else "contiguous"
+
+
+def has_strided_buffer(call: Call, size: int) -> bool:
+    """Strides that a search has drawn may turn out to be the contiguous ones."""
+    if call.layout in LAYOUTS:
+        return is_strided(call.layout)
+    plans = [plan_of(call, rank, size) for rank in range(size)]
+    shapes = {buffer.shape for plan in plans for buffer in (*plan.inputs, *plan.outputs)}
+    return any(place(call.layout, shape).strides != place("contiguous", shape).strides for shape in shapes)
 
 
 def as_made_by(call: Call, rank: int, size: int) -> Call:

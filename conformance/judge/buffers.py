@@ -8,9 +8,9 @@ from conformance.case import Call
 from conformance.collectives import COLLECTIVES
 from conformance.collectives.plan import REDUCED, Buffer, Shape
 from conformance.execute.messages import Finding
-from conformance.generate.calls import form_of, layout_of, plan_of
+from conformance.generate.calls import form_of, has_strided_buffer, layout_of, plan_of
 from conformance.generate.elements import Array, differ, encode, identical, show
-from conformance.generate.layouts import is_strided, place
+from conformance.generate.layouts import place
 from conformance.judge.allowance import grade, gradient_bound
 from conformance.judge.explain import Scene, explain
 from conformance.judge.reference import Reference, widened
@@ -27,7 +27,7 @@ class BufferJudge:
     ) -> None:
         self.call, self.members, self.rank, self.reference = call, members, rank, reference
         self.dtype = reference.streams.dtype
-        self.strided = is_strided(call.layout)
+        self.strided = has_strided_buffer(call, len(members))
         # The clause follows from the call, not from the data, so that it is the same for every seed.
         self.clause = "buffers.order" if self.strided else form_of(call).clause or clause
 

@@ -1,7 +1,7 @@
 """Known failures: what they excuse, and when they have gone stale."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import translate
 from functools import lru_cache
 from typing import Literal
@@ -11,6 +11,10 @@ from msgspec import Struct
 from conformance.case import Call, Case, Step, Train
 from conformance.generate.axes import axes_of
 from conformance.judge.verdict import Judgement, Problem, step_at
+
+
+#: For a library whose ranks get out of step: a field of `where` that looks at earlier steps.
+AFTER_SUBGROUP = "after_subgroup"
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -48,6 +52,14 @@ class Globs:
         return case_id in self.exact or self._regex.match(case_id) is not None
 
 
+def _subgroup_calls_before(case: Case, step: Step | None) -> Iterator[str]:
+    """The collectives that only some ranks have called. Of equal steps, the last one counts."""
+    end = max((index for index, each in enumerate(case.steps) if each == step), default=len(case.steps))
+    for earlier in case.steps[:end]:
+        if isinstance(earlier, Call) and len(case.ranks(earlier.group)) < case.world_size:
+            yield earlier.op
+
+
 class KnownFailures:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
@@ -63,11 +75,13 @@ class KnownFailures:
         if not any(self.entries[index].where for index in named):
             return named
         axes = axes_of(case, step) | {"world_size": str(case.world_size), "device": case.device}
-        return [
-            i
-            for i in named
-            if all(axes.get(axis) in values for axis, values in self.entries[i].where.items())
-        ]
+
+        def holds(axis: str, values: tuple[str, ...]) -> bool:
+            if axis == AFTER_SUBGROUP:
+                return any(op in values for op in _subgroup_calls_before(case, step))
+            return axes.get(axis) in values
+
+        return [i for i in named if all(holds(*condition) for condition in self.entries[i].where.items())]
 
     def matching(self, case: Case) -> list[int]:
         """The entries that could excuse some step of the case."""

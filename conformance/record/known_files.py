@@ -13,12 +13,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from conformance.generate.axes import AXES, CHOICES
-from conformance.record.known import Entry
+from conformance.record.known import AFTER_SUBGROUP, Entry
 from conformance.record.toml_files import TomlFile, as_lists, write_toml
 from conformance.specification import CLAUSES
 from reports.records import FAILING, CaseRecord
 
-_FIELDS = (*AXES, "world_size", "device")
+_FIELDS = (*AXES, "world_size", "device", AFTER_SUBGROUP)
+_CHOICES = {**CHOICES, AFTER_SUBGROUP: CHOICES["op"]}
 _SET_ON_LOADING = ("origin", "inherited", "lenient")
 
 
@@ -71,9 +72,9 @@ def _entry(file: TomlFile, index: int, table: Any) -> Entry:
     for name in entry.where.keys() - set(_FIELDS):
         raise error(name, unknown("field", name, _FIELDS))
     # A scenario has an `op` of its own, such as `recovery`.
-    for name in entry.where.keys() & CHOICES.keys() - {"op"}:
-        for value in set(entry.where[name]) - set(CHOICES[name]):
-            raise error(name, unknown(name, value, CHOICES[name]))
+    for name in entry.where.keys() & _CHOICES.keys() - {"op"}:
+        for value in set(entry.where[name]) - set(_CHOICES[name]):
+            raise error(name, unknown(name, value, _CHOICES[name]))
     if not entry.reason.strip():
         raise error("reason", "the reason is empty")
     if not entry.cases and not entry.where:
