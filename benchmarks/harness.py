@@ -1,11 +1,13 @@
 """The harness's speed and memory, side by side with its floor and its peers.
 
-python benchmarks/harness.py [smoke] [default] [memory] [scale]; the words add the longer measurements.
+python benchmarks/harness.py [interrupt] [smoke] [default] [memory] [scale]; the words add the longer measurements.
 PyTorch's test classes need `pip install expecttest`.
 """
 
 import contextlib
 import json
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -54,6 +56,26 @@ def replacing_ranks() -> float:
         return statistics.median(timed(lambda: (runner.retire(), runner.run(case, 0))) for _ in range(15))
 
 
+def stopping(directory: str, finished: int = 15_000) -> float:
+    """From Ctrl-C until the report is written, with about as many results as a default profile has."""
+    results = Path(directory) / "results.jsonl"
+    results.unlink()
+    command = [
+        COLLCONF,
+        "run",
+        "--case=barrier/plain/cpu/w1",
+        f"--repeat={2 * finished}",
+        f"--report-dir={directory}",
+    ]
+    run = subprocess.Popen(
+        ["env", "--default-signal=INT", *command], stdout=subprocess.DEVNULL, start_new_session=True
+    )
+    while run.poll() is None and not (results.exists() and results.read_bytes().count(b"\n") > finished):
+        time.sleep(0.5)
+    os.killpg(run.pid, signal.SIGINT)
+    return timed(run.wait)
+
+
 def watched(directory: str, *arguments: str) -> str:
     """A whole run, with the peak of the proportional memory of all its processes."""
     start, peak = time.perf_counter(), 0
@@ -89,6 +111,8 @@ def main(directory: str, extras: list[str]) -> None:
     print(f"one case from a cold start: {cold:.2f} s")
     print(f"replacing 4 ranks, and their first case: {replacing_ranks():.2f} s")
     print(f"collconf --help: {statistics.median(collconf('--help') for _ in range(9)):.2f} s", flush=True)
+    if "interrupt" in extras:
+        print(f"stopping after Ctrl-C: {stopping(directory):.1f} s", flush=True)
     for profile in (name for name in ("smoke", "default") if name in extras):
         print(f"{profile}: {watched(directory, f'--profile={profile}')}", flush=True)
     for repeat in (2000, 20_000) if "memory" in extras else ():

@@ -33,10 +33,11 @@ class Examiner:
         #: Why it has given up on a collective; on all of them, under the empty name.
         self.given_up: dict[str, str] = {}
 
-    def examine(self, case: Case, seed: int) -> Examined:
+    def examine(self, case: Case, seed: int, following: tuple[Case, int] | None = None) -> Examined:
+        """`following` is the case and seed that will be examined next."""
         runner, start = self.runner, time.monotonic()
-        entry, broken = runner.known.not_run(case), None
-        if reason := (entry and f"known failure, not run: {entry.reason}") or self._given_up(case):
+        broken = None
+        if reason := self._barred(case):
             result = Result(case, Judgement(skipped=reason))
         elif case.steps:
             result = runner.run(case, seed)
@@ -46,7 +47,11 @@ class Examiner:
 
             found = Search(runner, case, seed).run()
             result, seed, broken = found.result, found.seed, found.broken
-        record, excusing = build_record(runner, result, seed, time.monotonic() - start)
+        seconds = time.monotonic() - start
+        # After anything but a pass, the run may stop or give up.
+        if following and result.judgement.verdict == "pass" and not self._barred(following[0]):
+            runner.begin(*following)
+        record, excusing = build_record(runner, result, seed, seconds)
         if broken:
             record.broken = broken
             record.counterexample = msgspec.json.decode(msgspec.json.encode(result.case))
@@ -54,7 +59,9 @@ class Examiner:
             record, runner.known.matching(case) if case.steps else [], excusing, self._tire(record)
         )
 
-    def _given_up(self, case: Case) -> str:
+    def _barred(self, case: Case) -> str:
+        if entry := self.runner.known.not_run(case):
+            return f"known failure, not run: {entry.reason}"
         return self.given_up.get("") or self.given_up.get(case.op, "")
 
     def _tire(self, record: CaseRecord) -> str:

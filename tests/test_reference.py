@@ -11,12 +11,16 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from conformance import catalog
 from conformance.case import Call
 from conformance.collectives import COLLECTIVES
 from conformance.collectives.plan import REDUCED, Buffer, Piece, Plan
+from conformance.execute.forecast import Forecast
+from conformance.execute.references import References
 from conformance.generate.calls import flaw, plan_of
 from conformance.generate.dtypes import BITWISE, DTYPES, OPERATORS, VALUES, can_reduce, has_values
 from conformance.generate.elements import decode, differ, encode
+from conformance.generate.keys import case_key
 from conformance.generate.streams import Streams, cycle, input_streams, upstream_streams
 from conformance.judge.allowance import grade
 from conformance.judge.reference import Reference, adjoint, reduce_rows
@@ -307,3 +311,17 @@ def test_the_right_gradients_of_real_faults(source, inputs, op, upstream, right)
     plans = [Plan(buffer(rank), buffer(source)) for rank in range(2)]
     streams = given_streams(inputs, op), given_streams(upstream)
     assert [adjoint(plans, rank, range(2), *streams)[0][0].tolist() for rank in range(2)] == right
+
+
+def test_a_reference_from_a_forecast_is_the_one_that_its_case_would_make():
+    queue = [
+        (catalog.build(f"allreduce/{op}-float32/cpu/w3"), seed) for op in ("sum", "max") for seed in (0, 1)
+    ]
+    calls = Forecast(queue).calls(3)
+    assert calls == [(case.steps[0], (*case_key(seed, case.id), 0)) for case, seed in queue[1:]]
+    references = References()
+    references.prepare(calls, 3)
+    for call, key in calls:
+        early, again = references.take(call, 3, key), references.take(call, 3, key)
+        assert early is not again and "reduced" in vars(early)
+        assert early.streams.bits.tobytes() == again.streams.bits.tobytes()

@@ -1,5 +1,7 @@
 """Each verdict on real ranks; and that one case's trouble never changes the next one's verdict."""
 
+from itertools import zip_longest
+
 import pytest
 
 from conformance import catalog
@@ -9,11 +11,15 @@ PLAIN = "allreduce/sum-float32/cpu/w3"
 
 
 @pytest.fixture(scope="module")
-def examine(examiner_of, tmp_path_factory):
+def moody(examiner_of, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("ranks"))
-        examiner = examiner_of(f"{FIXTURES / 'quirks.py'}:Moody", timeout_scale=0.1, rank_memory=2**30)
-    return lambda case_id: examiner.examine(catalog.build(case_id), 0).record
+        return examiner_of(f"{FIXTURES / 'quirks.py'}:Moody", timeout_scale=0.1)
+
+
+@pytest.fixture
+def examine(moody):
+    return lambda case_id: moody.examine(catalog.build(case_id), 0).record
 
 
 @pytest.mark.parametrize(
@@ -35,7 +41,6 @@ def examine(examiner_of, tmp_path_factory):
         ),
         ("float32-n108", "pass", None, ["liveness.first_try"], "the first try ended in hang"),
         ("float32-n109", "crash", "liveness.survives", [], "died in allreduce"),
-        ("float32-n111", "crash", "liveness.survives", [], "see --rank-memory"),
         ("float32-1024gib", "skipped", None, [], "GiB of memory"),
     ],
 )
@@ -50,12 +55,37 @@ def test_verdict(examine, words, verdict, clause, advisories, says):
         assert "in forever" in record.ranks[2].stack and "in all_reduce" in record.ranks[0].stack
 
 
+def test_a_rank_that_allocates_without_end_is_ended(examiner_of, quirk):
+    # With the full deadline, since a machine may take seconds to hand out this much memory.
+    examiner = examiner_of(quirk("Moody"), rank_memory=2**30)
+    record = examiner.examine(catalog.build("allreduce/sum-float32-n111/cpu/w3"), 0).record
+    assert (record.verdict, record.advisories) == ("crash", []) and "see --rank-memory" in record.message
+    assert examiner.examine(catalog.build(PLAIN), 0).record.verdict == "pass"
+
+
 def test_ranks_stay_warm_through_passes_and_clean_refusals(examine):
     pools = {
         examine(case_id).pool
         for case_id in (PLAIN, "allreduce/sum-int16/cpu/w3", "gather/int8/cpu/w3", PLAIN)
     }
     assert len(pools) == 1
+
+
+def test_a_case_that_is_begun_early_keeps_its_own_verdict_and_output(moody):
+    sizes = (30, 114, 30, 101, 30, 102, 30, 104, *(30, 114) * 100)
+    queue = [(catalog.build(f"allreduce/sum-float32-n{n}/cpu/w3".replace("-n30", "")), 0) for n in sizes]
+    records = [moody.examine(*each, following).record for each, following in zip_longest(queue, queue[1:])]
+    assert [r.verdict for r in records] == [
+        {101: "fail", 102: "crash", 104: "error"}.get(n, "pass") for n in sizes
+    ]
+    assert [any("a word" in rank.output for rank in r.ranks) for r in records] == [n == 114 for n in sizes]
+
+
+def test_a_wrong_guess_at_the_next_case_changes_nothing(moody):
+    plain, wrong = catalog.build(PLAIN), catalog.build("allreduce/sum-float32-n101/cpu/w3")
+    moody.examine(plain, 0, following=(wrong, 0))
+    assert moody.examine(plain, 0, following=(plain, 0)).record.verdict == "pass"
+    assert moody.examine(wrong, 0).record.verdict == "fail"
 
 
 def test_right_but_undeclared_is_a_pass_with_a_note(examine):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import mmap
 import os
 import signal
 import socket
@@ -61,11 +62,14 @@ class Child:
     #: The process that the forkserver started, which leads a process group: itself, or its launcher.
     leader: int = 0
     exit: str = ""
+    #: One byte, shared with the process if it is forked: set from before its output is read until that is passed on.
+    holding: mmap.mmap = field(default_factory=lambda: mmap.mmap(-1, 1))
     _head: bytearray = field(default_factory=bytearray)
     _tail: bytearray = field(default_factory=bytearray)
     _dropped: int = 0
 
     def read_output(self, live: bool) -> None:
+        self.holding[0] = 1
         try:
             data = os.read(self.reader, 2**16)
         except BlockingIOError:
@@ -84,6 +88,7 @@ class Child:
         gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
         output = (self._head + gap + self._tail).decode(errors="backslashreplace")
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self.holding[0] = 0
         status = Status(self.spawn.name, self.exit, output=output)
         if states and self.pid and not self.exit:
             letters = self._thread_states()
@@ -124,3 +129,4 @@ class Child:
         self.connection.close()
         os.close(self.reader)
         os.close(self.writer)
+        self.holding.close()

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from conformance.case import Case, Census, Fault, Form, Leave, MakeGroup, Sync, Wait
 from conformance.disturb.faults import FAULTS, Missed
 from conformance.disturb.landing import land
 from conformance.execute import messages as m
+from conformance.execute.forecast import Forecast
 from conformance.execute.pool import CannotRunHere, Pool
 from conformance.execute.trace import Answer, Condition, Phase, Trace
 
@@ -47,8 +49,12 @@ def _stretches(case: Case) -> Iterator[tuple[int, int]]:
 
 
 class Driver:
-    def __init__(self, pool: Pool, case: Case, seed: int, times: Times) -> None:
+    def __init__(
+        self, pool: Pool, case: Case, seed: int, times: Times, forecast: Forecast | None = None
+    ) -> None:
         self.pool, self.case, self.seed, self.times = pool, case, seed, times
+        self._ahead = forecast.calls(case.world_size) if forecast and len(case.steps) == 1 else []
+        self._begun: Phase | None = None
         self.trace = Trace(case, time.monotonic())
         self.disruptive = case.disruptive
         self.world = tuple(range(case.world_size))
@@ -62,6 +68,12 @@ class Driver:
         self.baseline: dict[int, dict[str, int]] = {}
         self.first_address = ""
         self.uuid = 0
+
+    def begin(self) -> None:
+        """Set the ranks of a formed world going on a case of one call. `run` then collects their answers."""
+        self._begun = self._phase("run")
+        for process in self.active:
+            self.pool.send(self._begun, process, self._command(0, 1, process), 0)
 
     def run(self) -> Trace:
         try:
@@ -77,7 +89,8 @@ class Driver:
             self.trace.skipped = str(reason)
         if not self.disruptive and self.intact and any(isinstance(s, MakeGroup) for s in self.case.steps):
             self._do("tidy", len(self.case.steps), self.active, go_on=True)
-        self.trace.output = self.pool.take_output()
+        quiet = not self.disruptive and all(answer.quiet for answer in self.trace.answers)
+        self.trace.output = self.pool.take_output(quiet)
         self.trace.hosts = {index: each.session.node.name for index, each in self.pool.processes.items()}
         return self.trace
 
@@ -161,13 +174,20 @@ class Driver:
             raise _Over
         self.active = [p for p in self.active if p not in phase.answers or phase.answers[p].state != "died"]
 
-    def _run(self, start: int, stop: int) -> None:
-        def command(process: int, freeze: bool) -> m.Run:
-            rank, size, patience = self.world.index(process), len(self.world), self.times.patience
-            return m.Run(self.case, start, stop, self.seed, rank, size, patience, not self._strict, freeze)
+    def _command(self, start: int, stop: int, process: int, freeze: bool = False) -> m.Run:
+        rank, size, patience = self.world.index(process), len(self.world), self.times.patience
+        ahead = self._ahead
+        return m.Run(self.case, start, stop, self.seed, rank, size, patience, not self._strict, freeze, ahead)
 
-        first_wait = next((i for i in range(start, stop) if isinstance(self.case.steps[i], Wait)), start)
-        self._settle(self._perform("run", list(self.active), command, start, first_wait))
+    def _run(self, start: int, stop: int) -> None:
+        if phase := self._begun:
+            self.pool.collect(phase, release=True)
+        else:
+            first_wait = next((i for i in range(start, stop) if isinstance(self.case.steps[i], Wait)), start)
+            phase = self._perform(
+                "run", list(self.active), partial(self._command, start, stop), start, first_wait
+            )
+        self._settle(phase)
 
     def _do(self, what: Any, step: int, processes: list[int], go_on: bool = False) -> Phase:
         phase = self._phase(what, self.times.deadline if what == "census" else None)

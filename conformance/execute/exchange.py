@@ -14,11 +14,10 @@ from conformance.execute.buffers import Slab, bits_of, synchronize
 from conformance.execute.invoke import Seat, invoke
 from conformance.execute.library import library
 from conformance.execute.messages import Finding
+from conformance.execute.references import REFERENCES
 from conformance.generate.calls import layout_of
 from conformance.generate.elements import Array, identical
-from conformance.generate.streams import input_streams
 from conformance.judge.buffers import BufferJudge
-from conformance.judge.reference import Reference
 
 
 @dataclass
@@ -45,7 +44,7 @@ class Exchange:
     def __init__(self, seat: Seat) -> None:
         self.seat = seat
         self.plan = seat.plan
-        self.reference = Reference(input_streams(seat.call, len(seat.members), seat.key))
+        self.reference = REFERENCES.take(seat.call, len(seat.members), seat.key)
         self.dtype = self.reference.streams.dtype
         self.judge = BufferJudge(seat.call, seat.members, seat.rank, self.reference, seat.clause)
         self.held: list[Held] = []

@@ -217,9 +217,7 @@ class Forkserver:
         child.pid = child.leader = os.fork()
         if child.pid == 0:
             self._leave(child)
-            raise _Forked(
-                partial(process.run_forked, connection, child.writer, self.boot.ranks, spawn, server)
-            )
+            raise _Forked(partial(process.run_forked, child, self.boot.ranks, server))
         with contextlib.suppress(OSError):
             os.setpgid(child.pid, child.pid)
 

@@ -12,7 +12,7 @@ from conformance.collectives.plan import Message, Plan
 from conformance.execute.library import Raised, library, method
 from conformance.generate.calls import method_of, operator_of, plan_of
 from conformance.generate.dtypes import PREMUL_FACTOR
-from conformance.generate.streams import Key
+from conformance.generate.keys import Key
 
 
 @dataclass(frozen=True)

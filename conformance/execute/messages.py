@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from conformance.adapter import Launcher
 from conformance.capabilities import Capabilities
-from conformance.case import Case
+from conformance.case import Call, Case
 from reports.records import Library, Mismatch
 
 
@@ -152,6 +152,8 @@ class Run(_Message):
     persist: bool = False
     #: Stop this process in the middle of the first large transfer.
     freeze: bool = False
+    #: Calls on this world that are likely to come next, with the keys of their data.
+    forecast: list[tuple[Call, tuple[int, ...]]] = []
 
 
 class Do(_Message):
@@ -239,6 +241,8 @@ class Report(_Message):
     #: Why this machine cannot run the case.
     skipped: str = ""
     library: Library | None = None
+    #: It has printed nothing that the driver has not been given.
+    quiet: bool = False
 
 
 class Failed(_Message):

@@ -193,7 +193,7 @@ class Pool:
         if isinstance(message, m.Progress):
             answer.step, answer.entered = message.step, True
         elif isinstance(message, m.Report):
-            answer.state, answer.unfinished = "done", message.unfinished
+            answer.state, answer.unfinished, answer.quiet = "done", message.unfinished, message.quiet
             if message.library:
                 self.libraries[answer.process] = message.library
             if message.skipped:
@@ -240,8 +240,10 @@ class Pool:
             time.sleep(0.002)
         return status
 
-    def take_output(self) -> dict[int, str]:
-        self.inspect(self.processes, states=False)
+    def take_output(self, quiet: bool) -> dict[int, str]:
+        """Asking `quiet` processes would be a tenth of a small case. Another machine's answer also sets its clock."""
+        if not quiet or any(session.clock_error for session in self.sessions):
+            self.inspect(self.processes, states=False)
         output, self._output = self._output, {}
         return output
 

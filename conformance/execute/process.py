@@ -2,18 +2,21 @@
 
 import contextlib
 import faulthandler
+import fcntl
 import os
 import select
 import signal
 import socket
 import sys
+import termios
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from conformance.execute import messages as m
 from conformance.execute.channel import Channel, dial
-from conformance.execute.children import PR_SET_PDEATHSIG, PR_SET_PTRACER, prctl
+from conformance.execute.children import PR_SET_PDEATHSIG, PR_SET_PTRACER, Child, prctl
 
 TICKET = "COLLCONF_TICKET"
 #: Makes a rank print the stacks of its threads. No library that we know uses a real-time signal.
@@ -30,14 +33,18 @@ class Ticket(msgspec.Struct):
     rank_variables: tuple[str, ...]
 
 
-def run_forked(
-    connection: socket.socket, output: int, settings: m.RankSettings, spawn: m.Spawn, parent: int
-) -> None:
+def run_forked(child: Child, settings: m.RankSettings, parent: int) -> None:
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
-    settings.adapter = spawn.adapter or settings.adapter
-    _run(connection, output, settings, spawn.debug)
+    settings.adapter = child.spawn.adapter or settings.adapter
+    pipe = os.dup(child.writer)
+
+    def quiet() -> bool:
+        # In this order: output is marked as held before it leaves the pipe.
+        return not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and not child.holding[0]
+
+    _run(child.connection, child.writer, settings, child.spawn.debug, quiet)
 
 
 def main() -> None:
@@ -52,10 +59,12 @@ def main() -> None:
     claim.close()
     os.set_inheritable(connection, False)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    _run(socket.socket(fileno=connection), output, ticket.settings, flag == b"d")
+    _run(socket.socket(fileno=connection), output, ticket.settings, flag == b"d", lambda: False)
 
 
-def _run(connection: socket.socket, output: int, settings: m.RankSettings, debug: bool) -> None:
+def _run(
+    connection: socket.socket, output: int, settings: m.RankSettings, debug: bool, quiet: Callable[[], bool]
+) -> None:
     if not debug:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
@@ -75,7 +84,7 @@ def _run(connection: socket.socket, output: int, settings: m.RankSettings, debug
 
     from conformance.execute.rank import serve
 
-    serve(Channel(connection, m.ToProcess), settings)
+    serve(Channel(connection, m.ToProcess), settings, quiet)
 
 
 def _await_debugger() -> None:

@@ -27,7 +27,7 @@ from conformance.execute.objects import ObjectExchange
 from conformance.execute.training import train
 from conformance.execute.waiting import wait_again, wait_for
 from conformance.generate.calls import as_made_by, bytes_of, has_gradient
-from conformance.generate.streams import case_key
+from conformance.generate.keys import case_key
 
 AnyExchange = Exchange | ObjectExchange
 

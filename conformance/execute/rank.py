@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,6 +20,7 @@ from conformance.execute import messages as m
 from conformance.execute.channel import Channel, Closed
 from conformance.execute.library import Raised, error_text, library, note_error, plain_text
 from conformance.execute.program import Program, World
+from conformance.execute.references import REFERENCES
 from conformance.registry import import_user_module, instantiate
 from reports.records import Library
 
@@ -27,7 +29,7 @@ class InjectedFailure(BaseException):
     """An uncaught exception in the training script."""
 
 
-def serve(channel: Channel[m.ToProcess], settings: m.RankSettings) -> None:
+def serve(channel: Channel[m.ToProcess], settings: m.RankSettings, quiet: Callable[[], bool]) -> None:
     np.seterr(all="ignore")
     environment = dict(os.environ)
     try:
@@ -35,7 +37,13 @@ def serve(channel: Channel[m.ToProcess], settings: m.RankSettings) -> None:
         rank = Rank(channel, adapter, environment)
         channel.send(m.Ready(os.getpid()))
         while True:
-            channel.send(rank.obey(channel.receive()))
+            command = channel.receive()
+            answer = rank.obey(command)
+            if isinstance(answer, m.Report):
+                answer.quiet = quiet()
+            channel.send(answer)
+            if isinstance(command, m.Run) and command.forecast:
+                REFERENCES.prepare(command.forecast, command.world_size)
     except Closed:
         os._exit(0)
     except Exception:

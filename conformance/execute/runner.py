@@ -16,6 +16,7 @@ from conformance.execute.eligibility import (
     process_count,
     unpromised,
 )
+from conformance.execute.forecast import Forecast
 from conformance.execute.messages import Outcome
 from conformance.execute.node import Session
 from conformance.execute.placement import locked
@@ -72,6 +73,8 @@ class Runner:
         self.pool: Pool | None = None
         #: The case before this one did not pass, and ran on the same ranks.
         self.shaken = False
+        self.forecast = Forecast()
+        self._begun: Driver | None = None
         self._refusals: dict[tuple[Call, str], Judgement] = {}
         #: For each host and rank, the build that it loaded.
         self.loaded: dict[tuple[str, int], Library] = {}
@@ -84,7 +87,7 @@ class Runner:
     def retire(self) -> None:
         if self.pool:
             self.pool.close()
-        self.pool, self.shaken = None, False
+        self.pool, self.shaken, self._begun = None, False, None
 
     def run(self, case: Case, seed: int, hasty: bool = False) -> Result:
         """With `hasty`, a hang is believed after one short deadline."""
@@ -104,6 +107,17 @@ class Runner:
         large = self.turn and largest_buffer(case) >= LARGE
         with locked(self.turn) if large else contextlib.nullcontext():
             return self._decide(case, seed, hasty or self.known.expects_hang(case))
+
+    def begin(self, case: Case, seed: int) -> None:
+        """Let warm ranks start on the next case, if it is one small call, while the last one is recorded."""
+        if self.shaken or self._begun or not (self.pool and self._fits(case)):
+            return
+        if len(case.steps) != 1 or not case.calls or largest_buffer(case) >= LARGE:
+            return
+        if not (not_offered(case, self.capabilities) or not_possible(case, self.target)):
+            times = self._times(case, self.known.expects_hang(case), 1)
+            self._begun = Driver(self.pool, case, seed, times, self.forecast)
+            self._begun.begin()
 
     def too_costly(self, case: Case) -> bool:
         """Whether a generated example is left out, as the profile leaves out its own."""
@@ -186,14 +200,16 @@ class Runner:
         )
 
     def _attempt(self, case: Case, seed: int, hasty: bool, stretch: float = 1) -> Result:
-        if not self._fits(case):
+        begun, self._begun = self._begun, None
+        if not self._fits(case) or (begun and (begun.case, begun.seed) != (case, seed)):
+            begun = None
             self.retire()
         pool = self.pool or Pool(
             self.target, self.options, self.sessions, case.device, process_count(case), self.imports
         )
         self.pool = pool
         try:
-            driver = Driver(pool, case, seed, self._times(case, hasty, stretch))
+            driver = begun or Driver(pool, case, seed, self._times(case, hasty, stretch), self.forecast)
             trace = driver.run()
             result = Result(case, judge(trace, self.capabilities), trace, pool.id)
             self.loaded |= {(trace.hosts[rank], rank): library for rank, library in pool.libraries.items()}

@@ -31,6 +31,7 @@ class Answer:
     #: It has said that it entered `step`.
     entered: bool = False
     unfinished: bool = False
+    quiet: bool = False
     exit: str = ""
     stack: str = ""
     #: How far off its outcomes' times may be, if it is on another machine.

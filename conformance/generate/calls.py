@@ -1,5 +1,6 @@
 """What follows from a call's axes: its shape, each rank's plan, and whether it makes sense at all."""
 
+from functools import lru_cache
 from math import prod
 
 from msgspec.structs import replace
@@ -45,6 +46,7 @@ def shape_of(call: Call, size: int) -> Shape:
     )
 
 
+@lru_cache(maxsize=256)
 def bytes_of(call: Call, size: int) -> int:
     """A rank's largest buffer or list of buffers."""
     if not COLLECTIVES[call.op].has_data:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from conformance.generate.crafting import Dice
-from conformance.generate.streams import Key
+from conformance.generate.keys import Key
 
 
 def make_object(kind: str, key: Key, rank: int, slot: int, size: int) -> Any:

@@ -4,7 +4,6 @@ A stream repeats after a prime number of elements, which no library's chunks are
 making and reducing the streams of all ranks is bounded, and a large buffer is filled at the speed of a copy.
 """
 
-import zlib
 from dataclasses import dataclass
 from math import prod
 
@@ -17,15 +16,8 @@ from conformance.generate.calls import has_gradient, operator_of, shape_of
 from conformance.generate.crafting import Dice, craft
 from conformance.generate.dtypes import DTYPES, DType
 from conformance.generate.elements import Array, encode
+from conformance.generate.keys import Key
 from conformance.generate.sizes import PERIOD
-
-#: The seed, a hash of the case's id, and the step's index.
-Key = tuple[int, ...]
-
-
-def case_key(seed: int, case_id: str) -> Key:
-    """The start of every step's key. Ranks and standalone scripts must agree on it to get the same data."""
-    return seed, zlib.crc32(case_id.encode())
 
 
 @dataclass(frozen=True)

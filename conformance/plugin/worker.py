@@ -1,5 +1,6 @@
 """Collecting the suite's files, and running each case as one pytest item."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from functools import cached_property
@@ -13,6 +14,7 @@ from conformance import catalog, suite
 from conformance.case import Case, Train
 from conformance.errors import HarnessError, UsageError
 from conformance.examiner import Examined, Examiner
+from conformance.execute.forecast import Forecast
 from conformance.execute.runner import Runner
 from conformance.execute.target import Target
 from conformance.options import Options
@@ -40,13 +42,14 @@ class Delivery(msgspec.Struct, omit_defaults=True):
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, worker: "Worker", backend: int, case: Case, seed: int, **rest: Any) -> None:
+    def __init__(self, *, backend: int, case: Case, seed: int, **rest: Any) -> None:
         super().__init__(**rest)
-        self.worker, self.backend, self.case, self.seed = worker, backend, case, seed
-        self.delivery: Delivery | None = None
+        self.backend, self.case, self.seed = backend, case, seed
+        #: In the worker's queue.
+        self.place = 0
 
     def runtest(self) -> None:
-        self.delivery = self.worker.deliver(self)
+        raise NotImplementedError("the worker runs its cases itself")
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
@@ -57,16 +60,18 @@ class TopicFile(pytest.File):
 
     def collect(self) -> Iterator[CaseItem]:
         briefing = self.worker.briefing
-        repeat = briefing.options.repeat
+        repeat, where = briefing.options.repeat, ""
         for backend, case in self.worker.cases[self.path.stem]:
             for turn in range(repeat):
                 # No brackets, which pytest would take for parameters, and then not find again for --lf.
                 name = f"{case.id}@{briefing.targets[backend].spec.replace('[', '(')}"
                 name += f"#{turn}" if repeat > 1 else ""
                 seed = briefing.options.seed + turn
-                yield CaseItem.from_parent(
-                    self, name=name, worker=self.worker, backend=backend, case=case, seed=seed
-                )
+                item = CaseItem.from_parent(self, name=name, backend=backend, case=case, seed=seed)
+                # pytest would resolve the file's path again for each item.
+                where = where or item.location[0]
+                item.location = where, 0, name
+                yield item
 
 
 class Worker:
@@ -74,6 +79,7 @@ class Worker:
         self.briefing = briefing
         self.examiners: dict[int, Examiner] = {}
         self.lazy_imports = False
+        self.queue: list[tuple[Case, int]] = []
         self.told: set[bytes] = set()
 
     @cached_property
@@ -113,14 +119,18 @@ class Worker:
         items.sort(key=place)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        steps = (
-            step for item in session.items if isinstance(item, CaseItem) for step in item.case.steps[-1:]
-        )
+        for item in session.items:
+            if isinstance(item, CaseItem):
+                item.place = len(self.queue)
+                self.queue.append((item.case, item.seed))
+        steps = (step for case, _ in self.queue for step in case.steps[-1:])
+        # The items live for the whole run, and every full collection would visit them.
+        gc.freeze()
         self.lazy_imports = any(
             isinstance(step, Train) or getattr(step, "api", "plain") != "plain" for step in steps
         )
 
-    def deliver(self, item: CaseItem) -> Delivery:
+    def deliver(self, item: CaseItem, nextitem: pytest.Item | None) -> Delivery:
         try:
             for backend in self.examiners.keys() - {item.backend}:
                 self.examiners[backend].runner.retire()
@@ -129,7 +139,13 @@ class Worker:
                 runner = Runner(target, self.briefing.options, self.briefing.turn, self.lazy_imports)
                 self.examiners[item.backend] = Examiner(runner)
             examiner = self.examiners[item.backend]
-            return Delivery(examiner.examine(item.case, item.seed), self._newly_loaded(examiner.runner))
+            examiner.runner.forecast = Forecast(self.queue, item.place)
+            following = None
+            if isinstance(nextitem, CaseItem) and nextitem.backend == item.backend:
+                following = nextitem.case, nextitem.seed
+            return Delivery(
+                examiner.examine(item.case, item.seed, following), self._newly_loaded(examiner.runner)
+            )
         except UsageError as error:
             return Delivery(
                 abort=f"backend {self.briefing.targets[item.backend].spec} cannot start: {error}", usage=True
@@ -155,12 +171,12 @@ class Worker:
         hook = item.ihook
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         call = pytest.CallInfo.from_call(
-            item.runtest, "call", reraise=(KeyboardInterrupt, pytest.exit.Exception)
+            lambda: self.deliver(item, nextitem), "call", reraise=(KeyboardInterrupt, pytest.exit.Exception)
         )
-        delivery, item.delivery = item.delivery, None
-        if delivery is None:
-            assert call.excinfo is not None
+        if call.excinfo:
             delivery = Delivery(abort=f"in {item.case.id}:\n{call.excinfo.getrepr(style='native')}")
+        else:
+            delivery = call.result
         for report in _reports(item, call, delivery):
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -173,7 +189,7 @@ class Worker:
             self.examiners.popitem()[1].runner.close()
 
 
-def _reports(item: CaseItem, call: pytest.CallInfo[None], delivery: Delivery) -> list[pytest.TestReport]:
+def _reports(item: CaseItem, call: pytest.CallInfo[Delivery], delivery: Delivery) -> list[pytest.TestReport]:
     outcome: Any = "failed"
     text: Any = delivery.abort
     extra: dict[str, Any] = {"collconf": msgspec.json.encode(delivery).decode()}

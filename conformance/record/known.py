@@ -12,7 +12,6 @@ from conformance.case import Call, Case, Step, Train
 from conformance.generate.axes import axes_of
 from conformance.judge.verdict import Judgement, Problem, step_at
 
-
 #: For a library whose ranks get out of step: a field of `where` that looks at earlier steps.
 AFTER_SUBGROUP = "after_subgroup"
 
@@ -64,7 +63,7 @@ class KnownFailures:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
         self._globs = [Globs(entry.cases or ["*"]) for entry in entries]
-        self._hangs = any("hang" in entry.verdicts for entry in entries)
+        self._hangs = {index for index, entry in enumerate(entries) if "hang" in entry.verdicts}
         self._named = lru_cache(maxsize=4)(self._by_id)
 
     def _by_id(self, case_id: str) -> list[int]:
@@ -81,7 +80,9 @@ class KnownFailures:
                 return any(op in values for op in _subgroup_calls_before(case, step))
             return axes.get(axis) in values
 
-        return [i for i in named if all(holds(*condition) for condition in self.entries[i].where.items())]
+        # Most entries are about other collectives.
+        ours = [i for i in named if axes["op"] in self.entries[i].where.get("op", (axes["op"],))]
+        return [i for i in ours if all(holds(*condition) for condition in self.entries[i].where.items())]
 
     def matching(self, case: Case) -> list[int]:
         """The entries that could excuse some step of the case."""
@@ -91,7 +92,9 @@ class KnownFailures:
         return sorted({index for step in steps or [None] for index in self._at(case, step)})
 
     def expects_hang(self, case: Case) -> bool:
-        return self._hangs and any("hang" in self.entries[index].verdicts for index in self.matching(case))
+        if self._hangs.isdisjoint(self._named(case.id)):
+            return False
+        return not self._hangs.isdisjoint(self.matching(case))
 
     def not_run(self, case: Case, step: Step | None = None) -> Entry | None:
         """The entry that bars one step; or the whole case, which an optional call is no reason for."""

@@ -12,8 +12,9 @@ from conformance.errors import UsageError
 from conformance.generate.calls import has_gradient, layout_of, method_of, operator_of, plan_of
 from conformance.generate.dtypes import BITWISE, PREMUL_FACTOR, DType
 from conformance.generate.elements import Array, decode
+from conformance.generate.keys import case_key
 from conformance.generate.layouts import CONJUGATE, place
-from conformance.generate.streams import case_key, cycle, input_streams, upstream_streams
+from conformance.generate.streams import cycle, input_streams, upstream_streams
 from conformance.judge.allowance import gradient_bound, reduction_bound
 from conformance.judge.reference import Reference, adjoint
 from conformance.replay.script.writer import Writer
