@@ -14,6 +14,7 @@ import socket
 import uuid
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -249,9 +250,19 @@ class Adapter:
             # Left to bind by itself, a TCPStore listens on every interface.
             listener = socket.create_server((host, 0), backlog=1024)
             port = listener.getsockname()[1]
-            self._rendezvous_store = TCPStore(
-                host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+            serve = partial(
+                TCPStore,
+                host,
+                port,
+                is_master=True,
+                wait_for_workers=False,
+                master_listen_fd=listener.detach(),
             )
+            try:
+                self._rendezvous_store = serve()
+            except NotImplementedError:
+                # In torch 2.6 only the older of its two servers takes a socket.
+                self._rendezvous_store = serve(use_libuv=False)
         return f"{host}:{self._rendezvous_store.port}/{uuid.uuid4().hex}"
 
     def connect(self, rendezvous: Rendezvous) -> Group:
