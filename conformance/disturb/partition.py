@@ -16,7 +16,7 @@ import psutil
 Connection = tuple[str, str]
 
 _SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27
-_PIDFD_GETFD = 438
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 #: One BPF instruction: return 0, which is to keep nothing of the packet.
 _DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
 
@@ -39,15 +39,19 @@ def connections(pids: list[int]) -> list[Connection]:
     return [connection for _, _, connection in _sockets(pids)]
 
 
+def _syscall(name: str, *arguments: int) -> int:
+    if (result := int(ctypes.CDLL(None, use_errno=True).syscall(*arguments))) < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
 def _borrow(pid: int, descriptor: int) -> socket.socket:
-    process = os.pidfd_open(pid)
+    # conda's builds of Python have no `os.pidfd_open`.
+    process = _syscall("pidfd_open", _PIDFD_OPEN, pid, 0)
     try:
-        borrowed = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_GETFD, process, descriptor, 0)
+        return socket.socket(fileno=_syscall("pidfd_getfd", _PIDFD_GETFD, process, descriptor, 0))
     finally:
         os.close(process)
-    if borrowed < 0:
-        raise OSError(ctypes.get_errno(), f"pidfd_getfd: {os.strerror(ctypes.get_errno())}")
-    return socket.socket(fileno=borrowed)
 
 
 def set_filters(pids: list[int], wanted: list[Connection], drop: bool) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import tempfile
 import threading
 from collections.abc import Generator, Sequence
 from pathlib import Path
@@ -61,7 +62,7 @@ class Controller:
             # On accelerators a slot is a device, and only now is it known how many there are.
             slots = len(slots_of(first.nodes, first.devices[-1]))
             options = replace(options, world_sizes=read_options(given, slots).world_sizes)
-        turn = self.stack.enter_context(open(os.memfd_create("collconf-turn"), "rb"))  # noqa: SIM115
+        turn = self.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self.briefing = Briefing(options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}")
         self.ledger = None
         if not config.option.collectonly:
