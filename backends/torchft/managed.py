@@ -13,12 +13,13 @@ import torch
 from msgspec.structs import replace
 
 from backends import native
+from backends.declaring import COMPLEX
 from backends.interfaces import keep_on_loopback
 from backends.torchft.calls import TorchFTGroup
 from backends.torchft.declared import GLOO_CALLS, over
 from backends.torchft.lighthouses import JOIN_TIMEOUT, Lighthouses
 from backends.torchft.process_groups import Gloo, TorchFT
-from conformance import Adapter, Group, Handle, Rendezvous, Request
+from conformance import Adapter, Group, Handle, Refusal, Rendezvous, Request
 
 
 class Replica(TorchFTGroup):
@@ -123,6 +124,11 @@ class Managed(TorchFT):
     capabilities = replace(
         Gloo.capabilities,
         supports=over(native.Gloo.capabilities, GLOO_CALLS, ("world",)),
+        refuses=(
+            *Gloo.capabilities.refuses,
+            # The Manager averages only what `torch.is_floating_point`.
+            Refusal(op=("allreduce",), form=("plain",), dtype=COMPLEX, operator=("avg",)),
+        ),
         promises=("async", "tags", "recreate"),
         fault_model="swallows",
     )
