@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import sysconfig
 from pathlib import Path
@@ -59,7 +58,7 @@ def _find_launcher(vendor: str) -> str:
     raise ImportError(f"mpi4py loaded {vendor}, but there is no mpiexec beside this Python or on PATH")
 
 
-def _remove_job_files() -> None:
+def _unlink_shared_memory() -> None:
     """MPI removes its segments only in `MPI_Finalize`, which a killed rank never reaches.
 
     Once every rank has mapped them they need no name, and without one they go when the last rank does.
@@ -67,9 +66,6 @@ def _remove_job_files() -> None:
     for mapping in psutil.Process().memory_maps():
         if mapping.path.startswith(("/dev/shm/mpich_shm_", "/dev/shm/sm_segment.")):
             Path(mapping.path).unlink(missing_ok=True)
-    # Open MPI's launcher makes a directory for each job, which the ranks need only to start.
-    if re.fullmatch(r"/.*/ompi\.\d+", directory := os.environ.get("PMIX_SERVER_TMPDIR", "")):
-        shutil.rmtree(directory, ignore_errors=True)
 
 
 class Mpi(Adapter):
@@ -128,7 +124,7 @@ class Mpi(Adapter):
         # A process can start MPI only once, so each world is a duplicate, which can be freed.
         self._world = MpiGroup(mpi().COMM_WORLD.Dup())
         self._groups = [self._world]
-        _remove_job_files()
+        _unlink_shared_memory()
         return self._world
 
     def disconnect(self) -> None:

@@ -95,7 +95,8 @@ def _pytest(arguments: list[str]) -> int:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     isolation = ["-c", str(_PACKAGE / "plugin" / "isolated.ini"), f"--rootdir={_PACKAGE}", "--noconftest"]
     isolation += ["-o", f"cache_dir={cache}", "--assert=plain"]
-    plugins = ["-p", "xdist.plugin", "-p", "conformance.plugin"]
+    # With pytest's tmpdir plugin, xdist leaves a directory for each worker.
+    plugins = ["-p", "no:tmpdir", "-p", "xdist.plugin", "-p", "conformance.plugin"]
     return int(pytest.main([str(_PACKAGE / "suite"), *isolation, *plugins, "-n", "auto", *arguments]))
 
 

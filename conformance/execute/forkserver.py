@@ -13,10 +13,12 @@ import os
 import resource
 import secrets
 import selectors
+import shutil
 import signal
 import socket
 import struct
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -279,6 +281,14 @@ def _import(modules: list[str]) -> None:
     gc.enable()
 
 
+def _own_temporary_directory() -> str | None:
+    """Ranks are killed, so their libraries never get to remove their temporary files."""
+    with contextlib.suppress(OSError):
+        os.environ["TMPDIR"] = tempfile.tempdir = directory = tempfile.mkdtemp(prefix="collconf-")
+        return directory
+    return None
+
+
 def main() -> None:
     parent: Channel[Boot] = Channel(socket.socket(fileno=int(sys.argv[1])), Boot)
     parent.socket.set_inheritable(False)
@@ -288,6 +298,7 @@ def main() -> None:
     _import(["torch", "torch.distributed", "conformance.execute.rank"])
     if not boot.host:
         stop_name_lookups()
+    scratch = _own_temporary_directory()
     try:
         Forkserver(parent, boot).serve()
     except _Forked as forked:
@@ -300,6 +311,8 @@ def main() -> None:
             if not [each for each in kill_descendants(os.getpid()) if _running(each)]:
                 break
             time.sleep(0.01)
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
         if not isinstance(error, _Orphaned | Closed):
             sys.excepthook(type(error), error, error.__traceback__)
         os._exit(0)
