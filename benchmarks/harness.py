@@ -25,7 +25,7 @@ from conformance.startup import Backends
 
 CASE = "allreduce/sum-float32-1kib/cpu/w4"
 COLLCONF = str(Path(sys.executable).parent / "collconf")
-ROUNDS = 3
+ROUNDS = 5
 
 
 def peer(*arguments: str) -> float:
@@ -43,7 +43,7 @@ def collconf(*arguments: str) -> float:
     return timed(lambda: subprocess.run([COLLCONF, *arguments], stdout=subprocess.DEVNULL, check=True))
 
 
-def per_case(directory: str, case: str = CASE, count: int = 2000, *more: str) -> float:
+def per_case(directory: str, case: str = CASE, count: int = 4000, *more: str) -> float:
     """What more cases add to a whole run: collection, running, recording and the report."""
     run = ["run", "-n0", f"--case={case}", f"--report-dir={directory}", *more]
     return (collconf(*run, f"--repeat={count + 1}") - collconf(*run)) / count
