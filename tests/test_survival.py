@@ -31,7 +31,13 @@ def dug_in(collconf, quirk, workers):
             and PASSES in results.read_text()
         )
     )
+    assert len(litter(collconf)) >= 3
     return process
+
+
+def litter(collconf):
+    """The temporary files of the run, and those of its ranks."""
+    return [*collconf.temporary.iterdir(), *filter(os.path.exists, collconf.directory.glob("litter-*"))]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +51,7 @@ def test_an_interrupt_ends_the_run_with_a_report_of_what_finished(collconf, quir
     assert run.code == 2, run.output
     assert list(run.cases) == [PASSES] and run.lines[-1]["status"] == "interrupted"
     assert (run.directory / "index.html").exists()
-    assert not list(collconf.temporary.iterdir())
+    assert not litter(collconf)
 
 
 def test_sigkill_of_pytest_leaves_no_process_and_readable_results(collconf, quirk):
@@ -53,7 +59,7 @@ def test_sigkill_of_pytest_leaves_no_process_and_readable_results(collconf, quir
     process.kill()
     assert list(collconf.finish(process).cases) == [PASSES]
     assert collconf("report", "conformance-report", "-o", "again").code == 0
-    until(lambda: not list(collconf.temporary.iterdir()))
+    until(lambda: not litter(collconf))
 
 
 def test_sigkill_of_a_worker_ends_the_run_loudly(collconf, quirk):

@@ -284,7 +284,9 @@ def _import(modules: list[str]) -> None:
 def _own_temporary_directory() -> str | None:
     """Ranks are killed, so their libraries never get to remove their temporary files."""
     with contextlib.suppress(OSError):
-        os.environ["TMPDIR"] = tempfile.tempdir = directory = tempfile.mkdtemp(prefix="collconf-")
+        # Libraries put Unix sockets two levels further down, and a socket's path has at most 107 bytes.
+        base = tempfile.gettempdir() if len(tempfile.gettempdirb()) <= 40 else "/tmp"
+        os.environ["TMPDIR"] = tempfile.tempdir = directory = tempfile.mkdtemp(prefix="collconf-", dir=base)
         return directory
     return None
 
