@@ -46,8 +46,11 @@ def test_the_suite_finds_that_every_rank_is_rank_zero(collconf):
 
 
 def test_the_suite_finds_that_a_baby_group_takes_a_late_reply_for_the_next(collconf):
+    # Its shutdown may sit out a poll of 10 s, which the shortened timeout and its slack must leave room for.
     run = collconf.run(
-        f"--backend={VARIANTS}:ImpatientBaby", cases=["fault/allreduce-late-between-root/cpu/w2"]
+        f"--backend={VARIANTS}:ImpatientBaby",
+        "--timeout-scale=2",
+        cases=["fault/allreduce-late-between-root/cpu/w2"],
     )
     (record,) = run.records
     assert (record["verdict"], record["clause"], run.code) == ("fail", "faults.no_wrong_data", 0)
