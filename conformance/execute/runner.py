@@ -115,8 +115,7 @@ class Runner:
         if len(case.steps) != 1 or not case.calls or largest_buffer(case) >= LARGE:
             return
         if not (not_offered(case, self.capabilities) or not_possible(case, self.target)):
-            times = self._times(case, self.known.expects_hang(case), 1)
-            self._begun = Driver(self.pool, case, seed, times, self.forecast)
+            self._begun = self._driver(self.pool, case, seed, self.known.expects_hang(case))
             self._begun.begin()
 
     def too_costly(self, case: Case) -> bool:
@@ -199,6 +198,11 @@ class Runner:
             max(scale, 1),
         )
 
+    def _driver(self, pool: Pool, case: Case, seed: int, hasty: bool, stretch: float = 1) -> Driver:
+        # Told only once: ranks would work the same batch out again after every retry and every example of a search.
+        forecast, self.forecast = self.forecast, Forecast()
+        return Driver(pool, case, seed, self._times(case, hasty, stretch), forecast)
+
     def _attempt(self, case: Case, seed: int, hasty: bool, stretch: float = 1) -> Result:
         begun, self._begun = self._begun, None
         if not self._fits(case) or (begun and (begun.case, begun.seed) != (case, seed)):
@@ -209,7 +213,7 @@ class Runner:
         )
         self.pool = pool
         try:
-            driver = begun or Driver(pool, case, seed, self._times(case, hasty, stretch), self.forecast)
+            driver = begun or self._driver(pool, case, seed, hasty, stretch)
             trace = driver.run()
             result = Result(case, judge(trace, self.capabilities), trace, pool.id)
             self.loaded |= {(trace.hosts[rank], rank): library for rank, library in pool.libraries.items()}
