@@ -219,7 +219,7 @@ class Adapter:
     settings: tuple[str, ...] = ()
     #: Modules to import once, before ranks are forked. They must start no thread and touch no device.
     imports: tuple[str, ...] = ()
-    #: The same, but only in runs that have functional, gradient or data-parallel cases.
+    #: The same, for what functional, gradient and data-parallel calls import on first use.
     lazy_imports: tuple[str, ...] = ()
     #: What follows the colon in `--backend NAME:ARGUMENT`, in words, for an adapter that needs it.
     parameter: str = ""

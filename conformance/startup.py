@@ -172,7 +172,7 @@ class Backends:
         case = Case("start", "start", min(2, max(sizes)), (Sync(),), target.devices[0])
         case = replace(case, world_size=1) if not_possible(case, target) else case
         try:
-            with contextlib.closing(Runner(target, self.options, lazy_imports=False)) as runner:
+            with contextlib.closing(Runner(target, self.options)) as runner:
                 result = runner.run(case, 0, hasty=True)
             judgement = result.judgement
             if trouble := judgement.problems[0].text if judgement.problems else judgement.refusal:

@@ -109,7 +109,7 @@ def examiner_of():
 
         def start(spec, **options):
             backends = stack.enter_context(contextlib.closing(Backends([spec], Options(**options))))
-            runner = Runner(backends.targets[0], backends.options, lazy_imports=False)
+            runner = Runner(backends.targets[0], backends.options)
             stack.callback(runner.close)
             return Examiner(runner)
 

@@ -3,23 +3,33 @@
 from itertools import zip_longest
 
 import pytest
+from msgspec.structs import replace
 
 from conformance import catalog
 from conftest import FIXTURES
 
 PLAIN = "allreduce/sum-float32/cpu/w3"
+HANGING = ("n103", "n108")
 
 
 @pytest.fixture(scope="module")
 def moody(examiner_of, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("ranks"))
-        return examiner_of(f"{FIXTURES / 'quirks.py'}:Moody", timeout_scale=0.1)
+        return examiner_of(f"{FIXTURES / 'quirks.py'}:Moody")
 
 
 @pytest.fixture
 def examine(moody):
-    return lambda case_id: moody.examine(catalog.build(case_id), 0).record
+    def examine(case_id):
+        # Only a case that is meant to hang gets a short deadline, which a busy machine could miss.
+        usual = moody.runner.options
+        with pytest.MonkeyPatch.context() as patch:
+            if any(word in case_id for word in HANGING):
+                patch.setattr(moody.runner, "options", replace(usual, timeout_scale=0.1))
+            return moody.examine(catalog.build(case_id), 0).record
+
+    return examine
 
 
 @pytest.mark.parametrize(
@@ -61,6 +71,13 @@ def test_a_rank_that_allocates_without_end_is_ended(examiner_of, quirk):
     record = examiner.examine(catalog.build("allreduce/sum-float32-n111/cpu/w3"), 0).record
     assert (record.verdict, record.advisories) == ("crash", []) and "see --rank-memory" in record.message
     assert examiner.examine(catalog.build(PLAIN), 0).record.verdict == "pass"
+
+
+def test_lazy_imports_are_made_before_the_call_that_needs_them(examiner_of, quirk):
+    examiner = examiner_of(quirk("Lazy"))
+    plain, functional = catalog.build(PLAIN), catalog.build("allreduce/functional-sum-float32/cpu/w3")
+    records = [examiner.examine(plain, 0, (functional, 0)).record, examiner.examine(functional, 0).record]
+    assert [record.verdict for record in records] == ["pass", "pass"]
 
 
 def test_ranks_stay_warm_through_passes_and_clean_refusals(examine):

@@ -38,6 +38,7 @@ class Hierarchy(Adapter):
         self.install = "; ".join(dict.fromkeys(level.install for level in self.levels if level.install))
         self.settings = inner.settings + outer.settings
         self.imports = (*inner.imports, *outer.imports, "backends.hierarchy")
+        self.lazy_imports = (*inner.lazy_imports, *outer.lazy_imports)
         self.known_failures = (KNOWN / "hierarchy.toml", *dict.fromkeys((*_files(inner), *_files(outer))))
         self._connections = ExitStack()
 

@@ -178,6 +178,9 @@ class Forkserver:
         if isinstance(message, m.Open):
             self.sessions[channel] = message.session
             return m.Answer()
+        if isinstance(message, m.Import):
+            _import(message.modules)
+            return m.Answer()
         children = [self.children[name] for name in message.names if name in self.children]
         pids = [child.pid for child in children if child.pid and not child.exit]
         try:
@@ -214,7 +217,6 @@ class Forkserver:
             with contextlib.suppress(Closed):
                 Channel(connection, None).send(m.Ready(0))
             return
-        _import(spawn.imports)
         server = os.getpid()
         child.pid = child.leader = os.fork()
         if child.pid == 0:

@@ -36,7 +36,6 @@ class Spawn(_Message):
     session: str
     #: For the prefix of its live output.
     title: str
-    imports: list[str] = []
     #: A `Launch` follows, instead of a fork.
     launched: bool = False
     #: It keeps the terminal, and waits for a debugger.
@@ -49,6 +48,12 @@ class Open(_Message):
     """This connection is a session: when it closes, its processes are ended."""
 
     session: str
+
+
+class Import(_Message):
+    """Processes that are forked from now on will have these modules."""
+
+    modules: list[str]
 
 
 class Launch(_Message):
@@ -108,7 +113,7 @@ class Answer(_Message):
     clock: float = 0.0
 
 
-ToForkserver = Spawn | Open | Launch | Claim | Inspect | Signal | End | ListSockets | FilterSockets
+ToForkserver = Spawn | Open | Import | Launch | Claim | Inspect | Signal | End | ListSockets | FilterSockets
 
 
 # From a driver to a process.

@@ -100,6 +100,7 @@ class Session:
         self._channel: Channel[m.Answer] = self._dial(m.Answer)
         #: What to add to the node's clock to get ours; how far off that was at most; and when.
         self.clock_offset, self._uncertainty, self._measured = 0.0, math.inf, 0.0
+        self._imported: set[str] = set()
         self.ask(m.Open(self._name))
 
     @property
@@ -129,6 +130,12 @@ class Session:
             self.clock_offset = sent + uncertainty - answer.clock
             self._uncertainty, self._measured = uncertainty, sent
         return answer
+
+    def import_ahead(self, modules: list[str]) -> None:
+        """Returns when the forkserver has them, so that no rank's deadline has to allow for it."""
+        if missing := [name for name in modules if name not in self._imported]:
+            self.ask(m.Import(missing))
+            self._imported.update(missing)
 
     def spawn(self, title: str, **how: Any) -> tuple[str, Channel[m.FromProcess]]:
         """The new process's name, and its channel."""

@@ -67,16 +67,10 @@ def _unless_failed(message: m.FromProcess) -> m.FromProcess:
 
 class Pool:
     def __init__(
-        self,
-        target: Target,
-        options: Options,
-        sessions: list[Session],
-        device: str,
-        size: int,
-        imports: list[str],
+        self, target: Target, options: Options, sessions: list[Session], device: str, size: int
     ) -> None:
         """`size` is the most processes that it will ever have."""
-        self.target, self.options, self.sessions, self.imports = target, options, sessions, imports
+        self.target, self.options, self.sessions = target, options, sessions
         self.id = secrets.token_hex(4)
         self.device, self.size = device, size
         self.processes: dict[int, Process] = {}
@@ -95,7 +89,7 @@ class Pool:
     def rendezvous(self, world_size: int, patience: float) -> str:
         if self.service is None:
             session = self.sessions[0]
-            self.service = Process(session, *session.spawn("rendezvous", imports=self.imports))
+            self.service = Process(session, *session.spawn("rendezvous"))
             self.service.answer(None, patience)
         serving = self.service.answer(m.Serve(world_size, self.sessions[0].node.host), patience)
         assert isinstance(serving, m.Serving)
@@ -109,7 +103,7 @@ class Pool:
             slot = self._slots[index % len(self._slots)]
             session, debug = self.sessions[slot.node], index == self.options.debug_rank
             launched = bool(wrapper or self.launcher)
-            spawned = session.spawn(f"rank {index}", imports=self.imports, launched=launched, debug=debug)
+            spawned = session.spawn(f"rank {index}", launched=launched, debug=debug)
             self.processes[index] = Process(session, *spawned, slot.device)
             phase.answers[index] = Answer(index, 0, time.monotonic())
             if wrapper and not self.launcher:

@@ -1,12 +1,14 @@
 """Running cases one after another, on warm ranks, so that no case's failure changes the next one's verdict."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from conformance.case import Call, Case, Fault, FreeGroup, MakeGroup, Pause
+from conformance.case import Call, Case, Fault, FreeGroup, MakeGroup, Pause, Train
 from conformance.collectives import COLLECTIVES
+from conformance.collectives.plan import RETURNING_APIS
 from conformance.disturb.faults import FAULTS
 from conformance.execute.driver import Driver, Times
 from conformance.execute.eligibility import (
@@ -39,6 +41,8 @@ SLACK = 4.0
 #: Workers take turns on cases with a buffer of this size.
 LARGE = 8 * 2**20
 FAULT_ATTEMPTS = 4
+#: What `torch.autograd.backward` imports on its first call, whatever the library.
+_AUTOGRAD_IMPORTS = ["torch.fx.experimental.symbolic_shapes"]
 
 
 @dataclass
@@ -61,15 +65,22 @@ def _may_have_left_a_message(case: Case, errors: list[Outcome]) -> bool:
     return len(errors) < sum(bool(plan_of(call, rank, size).messages) for rank in range(size))
 
 
+def _imports_lazily(case: Case) -> bool:
+    return any(
+        isinstance(step, Train) or (isinstance(step, Call) and step.api in RETURNING_APIS)
+        for step in case.steps
+    )
+
+
 class Runner:
-    def __init__(self, target: Target, options: Options, turn: str = "", lazy_imports: bool = True) -> None:
+    def __init__(self, target: Target, options: Options, turn: str = "") -> None:
         """`turn` is the file that workers lock for a large case."""
         self.target, self.options, self.turn = target, options, turn
         self.capabilities = target.capabilities
         self.known = KnownFailures(target.known)
         self.sessions = [Session(node) for node in target.nodes]
-        description = target.description
-        self.imports = description.imports + (description.lazy_imports if lazy_imports else [])
+        self._imports = list(target.description.imports)
+        self._lazy_imports = [*target.description.lazy_imports, *_AUTOGRAD_IMPORTS]
         self.pool: Pool | None = None
         #: The case before this one did not pass, and ran on the same ranks.
         self.shaken = False
@@ -89,12 +100,24 @@ class Runner:
             self.pool.close()
         self.pool, self.shaken, self._begun = None, False, None
 
+    def expect(self, cases: Iterable[Case]) -> None:
+        """If these cases would import modules inside a call, fork ranks that have them already.
+
+        Those imports take seconds on every rank, which would be judged as the library's hang. `run` sees to it;
+        a caller that knows its cases can tell them first, so that the ranks need not be replaced halfway.
+        """
+        if self._lazy_imports and any(map(_imports_lazily, cases)):
+            self._imports += self._lazy_imports
+            self._lazy_imports = []
+            self.retire()
+
     def run(self, case: Case, seed: int, hasty: bool = False) -> Result:
         """With `hasty`, a hang is believed after one short deadline."""
         if reason := not_offered(case, self.capabilities):
             return Result(case, Judgement(refusal=reason))
         if reason := not_possible(case, self.target):
             return Result(case, Judgement(skipped=reason))
+        self.expect([case])
         if len(case.steps) > 1:
             refused = {call: self._refusal(call, case) for call in set(case.calls)}
             if reasons := [refused[call] for call in case.calls if refused[call] and not call.optional]:
@@ -110,6 +133,7 @@ class Runner:
 
     def begin(self, case: Case, seed: int) -> None:
         """Let warm ranks start on the next case, if it is one small call, while the last one is recorded."""
+        self.expect([case])
         if self.shaken or self._begun or not (self.pool and self._fits(case)):
             return
         if len(case.steps) != 1 or not case.calls or largest_buffer(case) >= LARGE:
@@ -203,15 +227,17 @@ class Runner:
         forecast, self.forecast = self.forecast, Forecast()
         return Driver(pool, case, seed, self._times(case, hasty, stretch), forecast)
 
+    def _new_pool(self, case: Case) -> Pool:
+        for session in self.sessions:
+            session.import_ahead(self._imports)
+        return Pool(self.target, self.options, self.sessions, case.device, process_count(case))
+
     def _attempt(self, case: Case, seed: int, hasty: bool, stretch: float = 1) -> Result:
         begun, self._begun = self._begun, None
         if not self._fits(case) or (begun and (begun.case, begun.seed) != (case, seed)):
             begun = None
             self.retire()
-        pool = self.pool or Pool(
-            self.target, self.options, self.sessions, case.device, process_count(case), self.imports
-        )
-        self.pool = pool
+        pool = self.pool = self.pool or self._new_pool(case)
         try:
             driver = begun or self._driver(pool, case, seed, hasty, stretch)
             trace = driver.run()

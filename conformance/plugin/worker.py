@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from conformance import catalog, suite
-from conformance.case import Case, Train
+from conformance.case import Case
 from conformance.errors import HarnessError, UsageError
 from conformance.examiner import Examined, Examiner
 from conformance.execute.forecast import Forecast
@@ -78,7 +78,6 @@ class Worker:
     def __init__(self, briefing: Briefing) -> None:
         self.briefing = briefing
         self.examiners: dict[int, Examiner] = {}
-        self.lazy_imports = False
         self.queue: list[tuple[Case, int]] = []
         self.told: set[bytes] = set()
 
@@ -123,12 +122,8 @@ class Worker:
             if isinstance(item, CaseItem):
                 item.place = len(self.queue)
                 self.queue.append((item.case, item.seed))
-        steps = (step for case, _ in self.queue for step in case.steps[-1:])
         # The items live for the whole run, and every full collection would visit them.
         gc.freeze()
-        self.lazy_imports = any(
-            isinstance(step, Train) or getattr(step, "api", "plain") != "plain" for step in steps
-        )
 
     def deliver(self, item: CaseItem, nextitem: pytest.Item | None) -> Delivery:
         try:
@@ -136,7 +131,8 @@ class Worker:
                 self.examiners[backend].runner.retire()
             if item.backend not in self.examiners:
                 target = self.briefing.targets[item.backend]
-                runner = Runner(target, self.briefing.options, self.briefing.turn, self.lazy_imports)
+                runner = Runner(target, self.briefing.options, self.briefing.turn)
+                runner.expect(case for case, _ in self.queue)
                 self.examiners[item.backend] = Examiner(runner)
             examiner = self.examiners[item.backend]
             examiner.runner.forecast = Forecast(self.queue, item.place)

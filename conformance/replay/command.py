@@ -63,7 +63,8 @@ def replay_case(
         target = backends.targets[0]
         # Someone who names a case wants it run.
         target.known = [entry for entry in target.known if entry.run]
-        with contextlib.closing(Runner(target, options, lazy_imports=False)) as runner:
+        with contextlib.closing(Runner(target, options)) as runner:
+            runner.expect([case, *(each for each, _ in earlier)])
             examiner = Examiner(runner)
             if history:
                 click.echo(f"first the {len(earlier)} cases that the same ranks ran before it")

@@ -38,8 +38,6 @@ class Parts(NamedTuple):
 
 class Reference(Adapter):
     parts = Parts()
-    # The first backward would import this in every rank, which takes a second.
-    lazy_imports = ("torch.fx.experimental.symbolic_shapes",)
     capabilities = Capabilities(
         supports=(Support(**dict.fromkeys(Support.__struct_fields__, ANY)),),
         refuses=(Refusal(dtype=("complex32", "complex64", "complex128"), operator=("min", "max")),),
