@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -30,9 +30,11 @@ def findings(records: Sequence[CaseRecord]) -> list[Finding]:
     """The findings among one column's records: unexpected ones first, then by harm and by extent."""
     affected: dict[Symptom, list[int]] = defaultdict(list)
     reasons = _reasons({record.reason for record in records})
-    for row, record in enumerate(records):
+    # A case with several known faults comes last, when it is clear what each of them does by itself.
+    for row, record in sorted(enumerate(records), key=lambda each: len(reasons[each[1].reason]) > 1):
         for symptom in _symptoms(record, reasons[record.reason]):
-            affected[symptom].append(row)
+            several = len(reasons[record.reason]) > 1
+            affected[_as_alone(symptom, record, affected) if several else symptom].append(row)
     passing = [row for row, record in enumerate(records) if record.verdict == "pass"]
     found = [_finding(each) for each in group(records, affected, passing)]
     return sorted(found, key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))
@@ -66,6 +68,15 @@ def _symptoms(record: CaseRecord, reasons: list[str]) -> Iterator[Symptom]:
                 clause,
                 indivisible=True,
             )
+
+
+def _as_alone(symptom: Symptom, record: CaseRecord, seen: Collection[Symptom]) -> Symptom:
+    """A record names its gravest clause, which may be the work of its other known fault."""
+    if symptom in seen or not symptom.reason:
+        return symptom
+    return next(
+        (own for own in seen if own.reason == symptom.reason and own.clause in record.broken), symptom
+    )
 
 
 def _sign(record: CaseRecord) -> str:

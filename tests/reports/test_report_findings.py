@@ -85,6 +85,16 @@ def test_a_case_with_two_known_faults_belongs_to_both():
     assert found == {"Strides are ignored.": 2, "Bools overflow.": 1}
 
 
+def test_a_known_fault_is_not_blamed_for_the_clause_of_another():
+    both = failed(PASSING[0], "buffers.order", known=True, reason="Strides are ignored. It never completes.")
+    both.broken = ["buffers.order", "async.completed"]
+    alone = failed(PASSING[1], "async.completed", known=True, reason="It never completes.")
+    assert {each.symptom.reason: (each.clauses, len(each.cases)) for each in findings([both, alone])} == {
+        "Strides are ignored.": (["buffers.order"], 1),
+        "It never completes.": (["async.completed"], 2),
+    }
+
+
 def test_two_signals_are_two_faults():
     first, second = (failed(record, None, "crash") for record in PASSING[:2])
     second.ranks[0].exit = "SIGABRT"
