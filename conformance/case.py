@@ -141,6 +141,10 @@ class Case(Struct, frozen=True, omit_defaults=True):
         """It needs ranks of its own, with a short library timeout, and leaves them unfit for reuse."""
         return any(isinstance(step, Form) for step in self.steps)
 
+    def members(self, group: int, order: str) -> tuple[int, ...]:
+        """A group's ranks, as a library with this `group_order` numbers them."""
+        return tuple(sorted(self.ranks(group))) if order == "sorted" else self.ranks(group)
+
     def ranks(self, group: int) -> tuple[int, ...]:
         """The ranks of a group of the first world."""
         for step in self.steps if group != WORLD else ():

@@ -159,8 +159,7 @@ class Program:
     def _members(self, group: int) -> tuple[int, ...]:
         if group == WORLD:
             return tuple(range(self.command.world_size))
-        ranks = self.command.case.ranks(group)
-        return tuple(sorted(ranks)) if self.world.adapter.capabilities.group_order == "sorted" else ranks
+        return self.command.case.members(group, self.world.adapter.capabilities.group_order)
 
     def _step(self, index: int, step: Step) -> m.Outcome | None:
         """None if the step is not this rank's, or is still in flight."""

@@ -17,8 +17,7 @@ class Writer:
         return self.target.description.script[name].format(**fields)
 
     def members(self, group: int) -> tuple[int, ...]:
-        ranks = self.case.ranks(group)
-        return tuple(sorted(ranks)) if self.target.capabilities.group_order == "sorted" else ranks
+        return self.case.members(group, self.target.capabilities.group_order)
 
     def only(self, ranks: tuple[int, ...], lines: list[str]) -> list[str]:
         if len(ranks) == self.case.world_size or not lines:
