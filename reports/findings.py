@@ -30,11 +30,12 @@ def findings(records: Sequence[CaseRecord]) -> list[Finding]:
     """The findings among one column's records: unexpected ones first, then by harm and by extent."""
     affected: dict[Symptom, list[int]] = defaultdict(list)
     reasons = _reasons({record.reason for record in records})
+    joined = {text for text, parts in reasons.items() if len(parts) > 1}
     # A case with several known faults comes last, when it is clear what each of them does by itself.
-    for row, record in sorted(enumerate(records), key=lambda each: len(reasons[each[1].reason]) > 1):
+    for row, record in sorted(enumerate(records), key=lambda each: each[1].reason in joined):
         for symptom in _symptoms(record, reasons[record.reason]):
-            several = len(reasons[record.reason]) > 1
-            affected[_as_alone(symptom, record, affected) if several else symptom].append(row)
+            own = _as_alone(symptom, record, affected) if record.reason in joined else symptom
+            affected[own].append(row)
     passing = [row for row, record in enumerate(records) if record.verdict == "pass"]
     found = [_finding(each) for each in group(records, affected, passing)]
     return sorted(found, key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))

@@ -274,7 +274,7 @@ def _import(modules: list[str]) -> None:
     missing = [name for name in modules if name not in sys.modules]
     gc.disable()
     for name in missing:
-        # This only saves time: a rank that needs the module reports what is wrong with it.
+        # A rank that needs the module reports what is wrong with it.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
     if missing:
