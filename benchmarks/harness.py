@@ -18,10 +18,10 @@ from pathlib import Path
 
 import psutil
 
-from conformance import catalog
-from conformance.execute.runner import Runner
+from conformance.execute.executor import Runner
+from conformance.execute.startup import Backends
 from conformance.options import Options
-from conformance.startup import Backends
+from conformance.suite import catalog
 
 CASE = "allreduce/sum-float32-1kib/cpu/w4"
 COLLCONF = str(Path(sys.executable).parent / "collconf")

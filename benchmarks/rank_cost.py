@@ -8,9 +8,9 @@ import time
 import numpy as np
 import torch
 
-from conformance.case import Call
-from conformance.execute.exchange import Exchange
-from conformance.execute.invoke import Seat
+from conformance.rank.checked_call import Exchange
+from conformance.rank.invoke import Seat
+from conformance.spec.case import Call
 
 WORLDS = (4, 32, 1024)
 

@@ -3,9 +3,18 @@
 These names are the whole public surface: what an adapter is written with.
 """
 
-from conformance.adapter import Adapter, Group, GroupRequest, Handle, Launcher, Rendezvous, Request, Transfer
-from conformance.capabilities import ANY, Capabilities, Refusal, Support
-from conformance.registry import load_adapter
+from conformance.adapter.capabilities import ANY, Capabilities, Refusal, Support
+from conformance.adapter.interface import (
+    Adapter,
+    Group,
+    GroupRequest,
+    Handle,
+    Launcher,
+    Rendezvous,
+    Request,
+    Transfer,
+)
+from conformance.adapter.registry import load_adapter
 from reports.records import Library
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from conformance.errors import UsageError
 from conformance.options import PROFILES, Options, byte_count, device_type, listed, whole_number
-from conformance.specification import CLAUSES
+from conformance.spec.clauses import CLAUSES
 
 T = TypeVar("T")
 

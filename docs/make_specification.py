@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from conformance.specification import CLAUSES
+from conformance.spec.clauses import CLAUSES
 
 INTRODUCTION = """\
 # The specification

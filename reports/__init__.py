@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reports.reading import ResultsError, read_all
+from reports.reading.files import ResultsError, read_all
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,8 +21,8 @@ def load(*paths: str | PathLike[str]) -> DataFrame:
     Raises `ResultsError` for a file that cannot be read, and warns about one that was cut off.
     """
     # Every rank process imports this package, and none of them needs pandas.
-    from reports.columns import merge
-    from reports.frames import records_frame
+    from reports.analysis.frames import records_frame
+    from reports.reading.columns import merge
 
     runs = read_all([Path(path) for path in paths])
     for run in runs:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from reports.reading import ResultsError, has_results, read_all
+from reports.reading.files import ResultsError, has_results, read_all
 from reports.text import printable
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -46,7 +46,7 @@ def report(results: tuple[Path, ...], directory: Path) -> None:
     Each backend, version and label becomes a column. Shards are joined, and several runs of one backend
     give a trend and a list of flaky cases.
     """
-    from reports.publish import publish
+    from reports.rendering.publish import publish
 
     with _plain_errors():
         page = publish(results, directory, warn=lambda warning: click.echo(f"Warning: {warning}", err=True))
@@ -76,11 +76,11 @@ def diff(
 
     Exits with 1 if a case that did not fail now fails, or a call that worked is now refused.
     """
-    from reports.changes import Diff, compare
-    from reports.markdown import diff_markdown
-    from reports.page import diff_page
-    from reports.publish import write_all
-    from reports.terminal import diff_summary
+    from reports.analysis.changes import Diff, compare
+    from reports.rendering.markdown import diff_markdown
+    from reports.rendering.page import diff_page
+    from reports.rendering.publish import write_all
+    from reports.rendering.terminal import diff_summary
 
     with _plain_errors():
         new_runs = read_all([new])

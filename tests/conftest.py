@@ -12,10 +12,10 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from conformance.examiner import Examiner
-from conformance.execute.runner import Runner
+from conformance.execute.executor import Runner
+from conformance.execute.startup import Backends
 from conformance.options import Options
-from conformance.startup import Backends
+from conformance.record.case_runner import Examiner
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")

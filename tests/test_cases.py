@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conformance import Capabilities, catalog
-from conformance.case import Case, Fault
-from conformance.collectives import COLLECTIVES
-from conformance.disturb.faults import FAULTS
+from conformance import Capabilities
+from conformance.disturb.inject import FAULTS
 from conformance.errors import UsageError
-from conformance.generate.axes import AXES, axes_of, largest_buffer, main_step
 from conformance.generate.covering import Axis, Space
+from conformance.generate.signatures import AXES, axes_of, largest_buffer, main_step
 from conformance.generate.topic import DEFAULT, WORLD_SIZES, Calls, Scope, form_axis
 from conformance.options import Options
-from conformance.suite import faults, values
+from conformance.spec.case import Case, Fault
+from conformance.spec.collectives import COLLECTIVES
+from conformance.suite import catalog, faults, values
 
 
 @functools.cache

@@ -7,12 +7,13 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from conformance import Capabilities, catalog
+from conformance import Capabilities
 from conformance.execute.eligibility import not_possible
-from conformance.execute.node import Node
-from conformance.execute.placement import Lease, Slot, slots_of
 from conformance.options import Options
-from conformance.specification import DEVICE_TRIALS
+from conformance.pool.node import Node
+from conformance.pool.placement import Lease, Slot, slots_of
+from conformance.spec.clauses import DEVICE_TRIALS
+from conformance.suite import catalog
 
 
 def node(name, *cards):

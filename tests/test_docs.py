@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from conformance import catalog
 from conformance.flags import FLAGS
+from conformance.suite import catalog
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from conformance.case import Call
+from conformance.data.elements import decode, encode
+from conformance.data.reference import Reference, reduce_rows
+from conformance.data.streams import input_streams
 from conformance.generate.calls import plan_of
-from conformance.generate.dtypes import DTYPES
-from conformance.generate.elements import decode, encode
-from conformance.generate.streams import input_streams
-from conformance.judge.buffers import BufferJudge
-from conformance.judge.reference import Reference, reduce_rows
+from conformance.rank.check_results import BufferJudge
+from conformance.spec.case import Call
+from conformance.spec.dtypes import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

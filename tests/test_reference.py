@@ -11,19 +11,19 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from conformance import catalog
-from conformance.case import Call
-from conformance.collectives import COLLECTIVES
-from conformance.collectives.plan import REDUCED, Buffer, Piece, Plan
-from conformance.execute.forecast import Forecast
-from conformance.execute.references import References
+from conformance.data.elements import decode, differ, encode
+from conformance.data.reference import Reference, adjoint, reduce_rows
+from conformance.data.streams import Streams, cycle, input_streams, upstream_streams
+from conformance.data.tolerance import grade
+from conformance.execute.prefetch import Forecast
 from conformance.generate.calls import flaw, plan_of
-from conformance.generate.dtypes import BITWISE, DTYPES, OPERATORS, VALUES, can_reduce, has_values
-from conformance.generate.elements import decode, differ, encode
 from conformance.generate.keys import case_key
-from conformance.generate.streams import Streams, cycle, input_streams, upstream_streams
-from conformance.judge.allowance import grade
-from conformance.judge.reference import Reference, adjoint, reduce_rows
+from conformance.rank.references import References
+from conformance.spec.case import Call
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.collectives.plan import REDUCED, Buffer, Piece, Plan
+from conformance.spec.dtypes import BITWISE, DTYPES, OPERATORS, VALUES, can_reduce, has_values
+from conformance.suite import catalog
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

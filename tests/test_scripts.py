@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from conformance import catalog
 from conformance.errors import UsageError
 from conformance.replay.script import write_script
+from conformance.suite import catalog
 from conftest import FIXTURES
 
 FAILING = [

@@ -8,9 +8,9 @@ import sys
 import pytest
 from hypothesis import given
 
-from conformance.case import Call, Case, Wait
 from conformance.generate import strategies
 from conformance.generate.calls import flaw
+from conformance.spec.case import Call, Case, Wait
 
 SEARCH = "search/allreduce-fixed/cpu/w2"
 
@@ -18,7 +18,7 @@ SEARCH = "search/allreduce-fixed/cpu/w2"
 def test_examples_do_not_depend_on_which_modules_are_imported(tmp_path):
     (tmp_path / "constants.py").write_text(f"NUMBERS = {list(range(101, 60_000, 997))}\n")
     code = (
-        "from conformance.execute.searching import explore; from conformance.generate.strategies import single_calls\n"
+        "from conformance.execute.search import explore; from conformance.generate.strategies import single_calls\n"
         "explore(single_calls('gather', 3), 5, 150, print)"
     )
     plain, other = (

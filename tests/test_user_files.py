@@ -7,15 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from conformance import Capabilities, catalog
-from conformance.case import Call, Case, MakeGroup
+from conformance import Capabilities
+from conformance.adapter.registry import normalise
 from conformance.errors import UsageError
 from conformance.flags import FLAGS, backend_specs, destination, read_options
 from conformance.judge.verdict import Judgement, Problem
-from conformance.record.capability_files import measured, read_capabilities, signature_of
-from conformance.record.known import Entry, KnownFailures
-from conformance.record.known_files import applicable, read_entries
-from conformance.registry import normalise
+from conformance.known.capability_files import measured, read_capabilities, signature_of
+from conformance.known.failure_files import applicable, read_entries
+from conformance.known.failures import Entry, KnownFailures
+from conformance.spec.case import Call, Case, MakeGroup
+from conformance.suite import catalog
 
 KNOWN = """\
 # Größe

@@ -5,7 +5,7 @@ from itertools import zip_longest
 import pytest
 from msgspec.structs import replace
 
-from conformance import catalog
+from conformance.suite import catalog
 from conftest import FIXTURES
 
 PLAIN = "allreduce/sum-float32/cpu/w3"
@@ -167,15 +167,15 @@ def test_a_fault_case_records_its_timeline_and_times(examine):
 
 
 def test_a_fault_that_does_not_land_is_skipped_and_never_a_pass(examine, monkeypatch):
-    from conformance.disturb import faults, landing
+    from conformance.disturb import inject, timing
 
     attempts = []
 
     def miss(*_):
         attempts.append(1)
-        raise faults.Missed("too slow")
+        raise inject.Missed("too slow")
 
-    monkeypatch.setattr(landing, "_await_transfer", miss)
+    monkeypatch.setattr(timing, "_await_transfer", miss)
     record = examine("fault/broadcast-kill-transfer-leaf/cpu/w2")
     assert (record.verdict, record.message) == ("skipped", "the fault did not land: too slow") and len(
         attempts

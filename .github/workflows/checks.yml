@@ -21,7 +21,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache
-          key: cpu-${{ hashFiles('constraints.txt', 'pyproject.toml', 'backends/horovod_build.py') }}
+          key: cpu-${{ hashFiles('constraints.txt', 'pyproject.toml', 'backends/horovod/build.py') }}
       - run: bash .ci/run
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from backends.hierarchy.calls import Level, TwoLevels
 from backends.hierarchy.declared import compose
-from backends.native import KNOWN, C10d
+from backends.native import C10d
 from conformance import Adapter, Group, GroupRequest, Launcher, Library, Rendezvous, load_adapter
 from conformance.errors import UsageError
 
@@ -39,7 +39,8 @@ class Hierarchy(Adapter):
         self.settings = inner.settings + outer.settings
         self.imports = (*inner.imports, *outer.imports, "backends.hierarchy")
         self.lazy_imports = (*inner.lazy_imports, *outer.lazy_imports)
-        self.known_failures = (KNOWN / "hierarchy.toml", *dict.fromkeys((*_files(inner), *_files(outer))))
+        own = Path(__file__).with_name("hierarchy.toml")
+        self.known_failures = (own, *dict.fromkeys((*_files(inner), *_files(outer))))
         self._connections = ExitStack()
 
     def describe(self) -> Library:

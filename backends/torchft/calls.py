@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
-from backends.native_calls import Works
-from backends.native_functional import FunctionalGroup, reduce_op
+from backends.native.calls import Works
+from backends.native.functional import FunctionalGroup, reduce_op
 from conformance import Handle, Request
 
 

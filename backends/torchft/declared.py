@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from conformance import ANY, Capabilities, Refusal, Support
-from conformance.generate.dtypes import DTYPES, OPERATORS
-from conformance.generate.layouts import LAYOUTS, is_strided
+from conformance.spec.dtypes import DTYPES, OPERATORS
+from conformance.spec.layouts import LAYOUTS, is_strided
 
 #: The forms of each collective.
 Calls = dict[str, tuple[str, ...]]

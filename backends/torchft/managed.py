@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -120,7 +121,7 @@ class Replica(TorchFTGroup):
 class Managed(TorchFT):
     class_name = Gloo.class_name
     imports = (*TorchFT.imports, "torchft.checkpointing.pg_transport")
-    known_failures = (native.KNOWN / "torchft-managed.toml", *Gloo.known_failures)
+    known_failures = (Path(__file__).with_name("torchft-managed.toml"), *Gloo.known_failures)
     capabilities = replace(
         Gloo.capabilities,
         supports=over(native.Gloo.capabilities, GLOO_CALLS, ("world",)),

@@ -24,8 +24,8 @@ _NOT_IN_A_CHILD = (
     # torch leaves this result in the autograd graph, and such a tensor cannot be sent to another process.
     Refusal(op=("broadcast",), api=("autograd_functional",)),
 )
-_SHARED = native.KNOWN / "torchft.toml"
-_BABY = native.KNOWN / "torchft-baby.toml"
+_SHARED = Path(__file__).with_name("torchft.toml")
+_BABY = Path(__file__).with_name("torchft-baby.toml")
 
 
 class TorchFT(Adapter):
@@ -142,7 +142,7 @@ class Nccl(_WithSubgroups):
 
 class Swallowing(Gloo):
     group_type = SwallowingGroup
-    known_failures = (native.KNOWN / "torchft-swallowing.toml", *Gloo.known_failures)
+    known_failures = (Path(__file__).with_name("torchft-swallowing.toml"), *Gloo.known_failures)
     capabilities = replace(Gloo.capabilities, fault_model="swallows")
 
     def create(self, timeout: timedelta) -> Any:

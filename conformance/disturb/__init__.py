@@ -1,1 +1,1 @@
-"""Step 3: faults, applied from outside the library."""
+"""In a worker: injecting a fault into the ranks, from outside the library."""

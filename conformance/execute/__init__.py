@@ -1,1 +1,1 @@
-"""Step 2: real rank processes run a case through an adapter."""
+"""In a worker: one case from start to verdict, with its deadlines, retries and searches."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from conformance.case import Case, Census, Fault, Form, Leave, MakeGroup, Sync, Wait
-from conformance.disturb.faults import FAULTS, Missed
-from conformance.disturb.landing import land
-from conformance.execute import messages as m
-from conformance.execute.forecast import Forecast
-from conformance.execute.pool import CannotRunHere, Pool
-from conformance.execute.trace import Answer, Condition, Phase, Trace
+from conformance.disturb.inject import FAULTS, Missed
+from conformance.disturb.timing import land
+from conformance.execute.prefetch import Forecast
+from conformance.pool.pool import CannotRunHere, Pool
+from conformance.protocol import messages as m
+from conformance.protocol.trace import Answer, Condition, Phase, Trace
+from conformance.spec.case import Case, Census, Fault, Form, Leave, MakeGroup, Sync, Wait
 
 #: How far each count of a census may grow: well under one for each of the 20 cycles between two of them.
 GROWTH = {"descriptors": 6, "threads": 4, "child processes": 1, "MiB of memory": 12, "pinned tensors": 6}

@@ -2,12 +2,12 @@
 
 import psutil
 
-from conformance.capabilities import Capabilities
-from conformance.case import Call, Case, Fault, Form
-from conformance.disturb.faults import FAULTS
-from conformance.execute.placement import slots_of
-from conformance.execute.target import Target
-from conformance.generate.axes import largest_buffer, promises_of, signature
+from conformance.adapter.capabilities import Capabilities
+from conformance.disturb.inject import FAULTS
+from conformance.generate.signatures import largest_buffer, promises_of, signature
+from conformance.pool.placement import slots_of
+from conformance.pool.target import Target
+from conformance.spec.case import Call, Case, Fault, Form
 
 #: What a forked rank holds by itself, and how many copies of its largest buffer a case needs at its peak.
 RANK_BYTES = 48 * 2**20

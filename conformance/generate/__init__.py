@@ -1,1 +1,1 @@
-"""Step 1: what a case is made of, how it is named, and which cases a profile holds."""
+"""Building cases: their ids, the covering of their axes, and the strategies that searches draw from."""

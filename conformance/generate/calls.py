@@ -5,12 +5,12 @@ from math import prod
 
 from msgspec.structs import replace
 
-from conformance.case import Call
-from conformance.collectives import COLLECTIVES
-from conformance.collectives.plan import COALESCED, RETURNING_APIS, Form, Plan, Shape, Site
-from conformance.generate.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
-from conformance.generate.layouts import CONJUGATE, LAYOUTS, is_strided, place
-from conformance.generate.sizes import block_shape
+from conformance.spec.case import Call
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.collectives.plan import COALESCED, RETURNING_APIS, Form, Plan, Shape, Site
+from conformance.spec.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
+from conformance.spec.layouts import CONJUGATE, LAYOUTS, is_strided, place
+from conformance.spec.sizes import block_shape
 
 _PLAIN = Call("")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conformance.capabilities import CORE
-from conformance.case import WORLD, Call, MakeGroup
-from conformance.collectives import COLLECTIVES
+from conformance.adapter.capabilities import CORE
 from conformance.generate.calls import flaw
-from conformance.generate.groups import GROUP_SHAPES
+from conformance.spec.case import WORLD, Call, MakeGroup
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.groups import GROUP_SHAPES
 
 #: Where it is not the plain one, the form that most libraries have and in which every rank takes part.
 _USUAL_FORM = {"alltoall": "single", "reduce_scatter": "single", "sendrecv": "ring"}

@@ -5,13 +5,13 @@ from typing import Any
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from conformance.case import WORLD, Call, Fault, Form, Leave, MakeGroup, Pause, Step, Sync, Wait
-from conformance.collectives import COLLECTIVES
 from conformance.generate.calls import flaw
-from conformance.generate.dtypes import DTYPES, OPERATORS, VALUES
-from conformance.generate.layouts import LAYOUTS, free_layout
 from conformance.generate.programs import EVERY_OP, core_calls, usual
-from conformance.generate.sizes import size_of_shape
+from conformance.spec.case import WORLD, Call, Fault, Form, Leave, MakeGroup, Pause, Step, Sync, Wait
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.dtypes import DTYPES, OPERATORS, VALUES
+from conformance.spec.layouts import LAYOUTS, free_layout
+from conformance.spec.sizes import size_of_shape
 
 _WIDESPREAD = ("float32", "float64", "int32", "int64", "float16")
 

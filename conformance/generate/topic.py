@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from conformance.case import Case, Step
-from conformance.collectives import COLLECTIVES
 from conformance.errors import UsageError
 from conformance.generate.covering import Axis, Point, Space
-from conformance.generate.single import case_at, point_flaw
+from conformance.generate.ids import case_at, point_flaw
+from conformance.spec.case import Case, Step
+from conformance.spec.collectives import COLLECTIVES
 
 SMOKE, DEFAULT, NIGHTLY = range(3)
 WORLD_SIZES = {SMOKE: (1, 2, 3, 4), DEFAULT: (1, 2, 3, 4, 8), NIGHTLY: (1, 2, 3, 4, 5, 6, 7, 8, 16)}

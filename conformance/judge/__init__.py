@@ -1,1 +1,1 @@
-"""Step 4: pure functions compare what the ranks saw with the reference, and name the clause broken."""
+"""In a worker: pure functions that turn a trace into a verdict."""

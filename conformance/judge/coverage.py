@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from conformance.case import Call, Case, Census, Fault, Form, FreeGroup, Leave, Query, Step, Train, Wait
-from conformance.collectives import COLLECTIVES
-from conformance.disturb.faults import FAULTS
+from conformance.disturb.inject import FAULTS
 from conformance.generate.calls import form_of, has_gradient, works_in_place
-from conformance.generate.dtypes import DTYPES
-from conformance.generate.layouts import is_strided
 from conformance.judge.verdict import Judgement
-from conformance.specification import DEVICE_TRIALS
+from conformance.spec.case import Call, Case, Census, Fault, Form, FreeGroup, Leave, Query, Step, Train, Wait
+from conformance.spec.clauses import DEVICE_TRIALS
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.dtypes import DTYPES
+from conformance.spec.layouts import is_strided
 
 _WAITS = {
     "twice": "async.second_wait",

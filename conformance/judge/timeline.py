@@ -1,8 +1,8 @@
 """When things happened in a fault case."""
 
-from conformance.case import Call
-from conformance.execute.trace import Trace
 from conformance.judge.verdict import Problem, step_at
+from conformance.protocol.trace import Trace
+from conformance.spec.case import Call
 from reports.records import Event
 
 #: A case of many cycles keeps its first ones.

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from conformance.capabilities import Capabilities
-from conformance.case import Call, Case, FreeGroup, Step, Wait
-from conformance.execute.messages import Outcome
-from conformance.execute.trace import Answer, Phase, Trace
-from conformance.generate.axes import signature
-from conformance.judge.agreement import across_ranks
-from conformance.specification import CLAUSES, DEVICE_TRIALS, GRAVITY
+from conformance.adapter.capabilities import Capabilities
+from conformance.generate.signatures import signature
+from conformance.judge.across_ranks import across_ranks
+from conformance.protocol.messages import Outcome
+from conformance.protocol.trace import Answer, Phase, Trace
+from conformance.spec.case import Call, Case, FreeGroup, Step, Wait
+from conformance.spec.clauses import CLAUSES, DEVICE_TRIALS, GRAVITY
 from reports.records import Mismatch, Verdict
 
 #: Gravest first. A wrong answer comes before a hang, so that no retry can excuse it.

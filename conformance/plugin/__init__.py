@@ -11,13 +11,13 @@ import msgspec
 import psutil
 import pytest
 
-from conformance.cluster import cores
 from conformance.errors import HarnessError, UsageError
 from conformance.execute.eligibility import RANK_BYTES
+from conformance.execute.startup import largest_world
 from conformance.flags import FLAGS, read_options
 from conformance.plugin.controller import Controller
 from conformance.plugin.worker import SUITE, Briefing, Worker
-from conformance.startup import largest_world
+from conformance.pool.cluster import cores
 from reports.text import printable
 
 #: What a worker needs besides its ranks: itself, and the buffers of cases that do not take turns.

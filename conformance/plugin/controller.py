@@ -14,17 +14,17 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from conformance import catalog
-from conformance.cluster import Cluster, cores
 from conformance.errors import HarnessError, UsageError
-from conformance.execute.placement import slots_of
+from conformance.execute.startup import Backends
 from conformance.flags import backend_specs, read_options, report_directory
+from conformance.known.failures import Globs
+from conformance.known.toml_files import check_writable
 from conformance.plugin.worker import SUITE, Briefing, CaseItem, Delivery
-from conformance.record.known import Globs
-from conformance.record.ledger import Ledger
-from conformance.record.results import ResultsFile, check_directory
-from conformance.record.toml_files import check_writable
-from conformance.startup import Backends
+from conformance.pool.cluster import Cluster, cores
+from conformance.pool.placement import slots_of
+from conformance.record.results_file import ResultsFile, check_directory
+from conformance.record.run_log import Ledger
+from conformance.suite import catalog
 from reports.text import printable
 
 
@@ -205,13 +205,13 @@ class Controller:
         if status in ("finished", "stopped"):
             self.closing = ledger.write(**self.outputs)
         # pandas takes a while to import, and only this process needs it.
-        from reports.publish import publish
+        from reports.rendering.publish import publish
 
         self.closing.append(f"report: {publish([ledger.results.path], ledger.results.directory)}")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.ledger and self.ledger.results.started and self.closing:
-            from reports.terminal import summary
+            from reports.rendering.terminal import summary
 
             terminalreporter.section("conformance")
             width = terminalreporter._tw.fullwidth

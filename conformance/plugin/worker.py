@@ -10,15 +10,16 @@ from typing import Any
 import msgspec
 import pytest
 
-from conformance import catalog, suite
-from conformance.case import Case
+from conformance import suite
 from conformance.errors import HarnessError, UsageError
-from conformance.examiner import Examined, Examiner
-from conformance.execute.forecast import Forecast
-from conformance.execute.runner import Runner
-from conformance.execute.target import Target
+from conformance.execute.executor import Runner
+from conformance.execute.prefetch import Forecast
 from conformance.options import Options
+from conformance.pool.target import Target
+from conformance.record.case_runner import Examined, Examiner
 from conformance.replay.transcript import headline
+from conformance.spec.case import Case
+from conformance.suite import catalog
 from reports.records import FAILING, Loaded
 
 SUITE = Path(suite.__file__).parent.resolve()

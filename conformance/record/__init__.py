@@ -1,1 +1,1 @@
-"""Step 5: a verdict meets the known failures, and becomes a line of the results file."""
+"""Turning verdicts into the lines of results.jsonl."""

@@ -8,16 +8,16 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from conformance import catalog
-from conformance.case import Case
 from conformance.errors import UsageError
-from conformance.examiner import Examiner
-from conformance.execute.runner import Runner
+from conformance.execute.executor import Runner
+from conformance.execute.startup import Backends
 from conformance.flags import backend_specs, read_options
-from conformance.record.toml_files import check_writable
+from conformance.known.toml_files import check_writable
+from conformance.record.case_runner import Examiner
 from conformance.replay.saved import earlier_cases, read_counterexample
 from conformance.replay.transcript import transcript
-from conformance.startup import Backends
+from conformance.spec.case import Case
+from conformance.suite import catalog
 from reports.records import FAILING
 from reports.text import printable
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import msgspec
 
-from conformance import catalog
-from conformance.case import WORLD, Call, Case, Fault, MakeGroup
-from conformance.collectives import COLLECTIVES
-from conformance.disturb.faults import FAULTS
+from conformance.disturb.inject import FAULTS
 from conformance.errors import UsageError
 from conformance.generate.calls import flaw
-from conformance.generate.dtypes import DTYPES, OPERATORS
-from conformance.generate.layouts import is_layout
-from conformance.generate.sizes import is_size
-from reports.reading import ResultsError, read
+from conformance.spec.case import WORLD, Call, Case, Fault, MakeGroup
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.dtypes import DTYPES, OPERATORS
+from conformance.spec.layouts import is_layout
+from conformance.spec.sizes import is_size
+from conformance.suite import catalog
+from reports.reading.files import ResultsError, read
 from reports.records import FAILING
 
 

@@ -5,8 +5,8 @@ from textwrap import indent
 
 from msgspec.structs import fields
 
-from conformance.case import Case
-from conformance.specification import CLAUSES
+from conformance.spec.case import Case
+from conformance.spec.clauses import CLAUSES
 from reports.records import CaseRecord
 from reports.text import printable
 

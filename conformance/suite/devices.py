@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from conformance.capabilities import CORE
-from conformance.case import Case, Step
-from conformance.collectives import COLLECTIVES
+from conformance.adapter.capabilities import CORE
 from conformance.generate.programs import usual
 from conformance.generate.topic import SMOKE, Family, Scope
-from conformance.specification import DEVICE_TRIALS
+from conformance.spec.case import Case, Step
+from conformance.spec.clauses import DEVICE_TRIALS
+from conformance.spec.collectives import COLLECTIVES
 
 
 def _trial(world: int, op: str, trial: str, mode: str) -> list[Step] | None:

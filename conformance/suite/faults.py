@@ -5,11 +5,11 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from conformance.capabilities import CORE
-from conformance.case import Call, Case, Fault, Form, Leave, MakeGroup, Step, Sync, Wait
-from conformance.disturb.faults import FAULTS
+from conformance.adapter.capabilities import CORE
+from conformance.disturb.inject import FAULTS
 from conformance.generate.programs import usual
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.spec.case import Call, Case, Fault, Form, Leave, MakeGroup, Step, Sync, Wait
 
 OPS = (*CORE, "barrier")
 MOMENTS = ("formation", "first", "between", "transfer", "inflight", "recovery")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from conformance.case import Case
-from conformance.collectives import COLLECTIVES
 from conformance.generate.covering import Axis
 from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.spec.case import Case
+from conformance.spec.collectives import COLLECTIVES
 from conformance.suite.values import DTYPE, LAYOUT, MODE, ON, OPERATOR, ROOT, SIZE
 
 FAMILIES: tuple[Family, ...] = ()

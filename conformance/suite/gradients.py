@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from conformance.case import Case, Step, Train
-from conformance.collectives import COLLECTIVES
 from conformance.generate.covering import Axis
-from conformance.generate.layouts import LAYOUTS
 from conformance.generate.programs import on_group
 from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.spec.case import Case, Step, Train
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.layouts import LAYOUTS
 from conformance.suite.values import ROOT
 
 _AXES = (

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from itertools import product
 
-from conformance.case import (
+from conformance.generate.covering import Axis
+from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
+from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.spec.case import (
     WORLD,
     Call,
     Case,
@@ -17,11 +20,8 @@ from conformance.case import (
     Sync,
     Wait,
 )
-from conformance.collectives import COLLECTIVES
-from conformance.generate.covering import Axis
-from conformance.generate.groups import GROUP_SHAPES
-from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
-from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.groups import GROUP_SHAPES
 from conformance.suite.values import ADDRESSING, MODE, OPERATOR, ROOT
 
 GROUP = Axis(

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conformance.case import Case, Pause, Step, Wait
-from conformance.collectives import COLLECTIVES
 from conformance.generate.programs import EVERY_OP, MIXED, series, usual
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.spec.case import Case, Pause, Step, Wait
+from conformance.spec.collectives import COLLECTIVES
 
 _SIZES = {
     "same": ("n30",),

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from conformance.case import Case, Form, Step
-from conformance.collectives import COLLECTIVES
+from conformance.generate.ids import case_at
 from conformance.generate.programs import EVERY_OP, usual
-from conformance.generate.single import case_at
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.spec.case import Case, Form, Step
+from conformance.spec.collectives import COLLECTIVES
 
 
 def _misuse(world: int, op: str, what: str) -> list[Step] | None:

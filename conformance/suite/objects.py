@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from conformance.case import Case
-from conformance.collectives import COLLECTIVES
 from conformance.generate.covering import Axis
-from conformance.generate.dtypes import OBJECTS
 from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.spec.case import Case
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.dtypes import OBJECTS
 from conformance.suite.values import ROOT
 
 FAMILIES: tuple[Family, ...] = ()

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from conformance.case import Call, Case, Census, Fault, Form, Leave, Step, Sync
-from conformance.disturb.faults import FAULTS
+from conformance.disturb.inject import FAULTS
 from conformance.generate.programs import core_calls, series
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.spec.case import Call, Case, Census, Fault, Form, Leave, Step, Sync
 
 STYLES = ("recreate", "reconfigure")
 CHANGES = ("smaller", "replaced", "larger", "permuted", "same")

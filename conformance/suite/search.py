@@ -5,9 +5,9 @@ A search is one case with no steps of its own. `deep` ones explore with a fresh 
 
 from collections.abc import Iterator
 
-from conformance.case import Case, Step
-from conformance.collectives import COLLECTIVES
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.spec.case import Case, Step
+from conformance.spec.collectives import COLLECTIVES
 
 _CALLS = tuple(name for name, collective in COLLECTIVES.items() if collective.has_data)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from conformance.case import WORLD, Case, Step
 from conformance.generate.programs import EVERY_OP, MIXED, on_group, series
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.spec.case import WORLD, Case, Step
 
 
 def _threads(world: int, op: str, how: str) -> list[Step] | None:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from conformance.case import Case, Pause, Step
 from conformance.generate.calls import flaw
 from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
-from conformance.generate.sizes import PERIOD
 from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.spec.case import Case, Pause, Step
+from conformance.spec.sizes import PERIOD
 
 
 def _late(world: int, op: str, mode: str, shape: str) -> list[Step] | None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from conformance.case import Case
-from conformance.collectives import COLLECTIVES
 from conformance.generate.covering import Axis
-from conformance.generate.dtypes import DTYPES, OPERATORS, VALUES
-from conformance.generate.layouts import LAYOUTS
-from conformance.generate.sizes import around, size_of_bytes
 from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.spec.case import Case
+from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.dtypes import DTYPES, OPERATORS, VALUES
+from conformance.spec.layouts import LAYOUTS
+from conformance.spec.sizes import around, size_of_bytes
 
 FAMILIES: tuple[Family, ...] = ()
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from backends import horovod_build
+from backends.horovod import build as horovod_build
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from correct.rendezvous import Directory, Endpoint, digest, look_up
 from correct.work import Work
 
 from conformance import ANY, Adapter, Capabilities, Refusal, Support
-from conformance.capabilities import Promise
+from conformance.adapter.capabilities import Promise
 
 
 class Parts(NamedTuple):

@@ -11,9 +11,9 @@ from mutants import MUTANTS
 from reference import Reference
 from trials import CPU_CLAUSES, HASTE, HERE, Trials, catching_clause
 
-from conformance import catalog
+from conformance.known.failures import Globs
 from conformance.options import Options
-from conformance.record.known import Globs
+from conformance.suite import catalog
 
 SMOKE_TARGET = 0.8
 

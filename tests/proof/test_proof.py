@@ -12,8 +12,8 @@ from mutants import MUTANTS
 from score import SMOKE_TARGET, tiers
 from trials import CPU_CLAUSES, HASTE, HERE, REFERENCE, Trials
 
-from conformance import catalog
-from conformance.specification import CLAUSES
+from conformance.spec.clauses import CLAUSES
+from conformance.suite import catalog
 
 KILLS = read_kills()
 #: A few mutants are races, which a case does not lose every time.

@@ -6,12 +6,12 @@ from pathlib import Path
 from msgspec.structs import replace
 from mutants import MUTANTS
 
-from conformance.examiner import Examiner
-from conformance.execute.node import Session
-from conformance.execute.runner import Runner
+from conformance.execute.executor import Runner
+from conformance.execute.startup import Backends
 from conformance.options import Options
-from conformance.specification import CLAUSES
-from conformance.startup import Backends
+from conformance.pool.node import Session
+from conformance.record.case_runner import Examiner
+from conformance.spec.clauses import CLAUSES
 
 HERE = Path(__file__).parent
 REFERENCE = f"{HERE / 'reference.py'}:Reference"

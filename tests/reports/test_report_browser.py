@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from synthetic_results import HOSTILE, case, faulty_suite, hostile_results, passing_suite, write
 
 from reports.commands import diff
-from reports.publish import publish
+from reports.rendering.publish import publish
 from reports.text import printable
 
 playwright = pytest.importorskip("playwright.sync_api")

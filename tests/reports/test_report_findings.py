@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from synthetic_results import STRIDED, case, failed, faulty_suite, passing_suite
 
-from reports.findings import findings
+from reports.analysis.findings import findings
 
 PASSING = list(passing_suite())
 

@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 from synthetic_results import case, failed, faulty_suite, write
 
-from reports.history import trends
-from reports.markdown import report_markdown
-from reports.model import assess
-from reports.reading import read_all
+from reports.analysis.history import trends
+from reports.analysis.model import assess
+from reports.reading.files import read_all
+from reports.rendering.markdown import report_markdown
 
 A, B, C = (case(f"allreduce/{name}/cpu/w2") for name in "abc")
 

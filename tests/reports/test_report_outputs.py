@@ -11,11 +11,12 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from synthetic_results import HOSTILE, case, encode, failed, faulty_suite, hostile_results, write
 
-from reports import markdown, payload
 from reports.commands import diff, report
-from reports.publish import publish
 from reports.records import RankEvidence
-from reports.terminal import summary
+from reports.rendering import markdown
+from reports.rendering.payload import payload
+from reports.rendering.publish import publish
+from reports.rendering.terminal import summary
 from reports.text import printable
 
 OUTPUTS = {"index.html", "summary.md", "results.csv", "badge.svg"}

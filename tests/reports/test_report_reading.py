@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from synthetic_results import case, encode, write
 
 import reports
-from reports.publish import publish
-from reports.reading import MAX_RECORD_BYTES, ResultsError, read
-from reports.terminal import summary
+from reports.reading.files import MAX_RECORD_BYTES, ResultsError, read
+from reports.rendering.publish import publish
+from reports.rendering.terminal import summary
 
 #: Never edit this file: it stands for the results that users have already stored.
 SCHEMA_1 = Path(__file__).with_name("schema1.jsonl")

@@ -7,13 +7,13 @@ import re
 import textwrap
 from pathlib import Path
 
-from conformance.case import Call, Case, FreeGroup, MakeGroup, Pause, Query, Step, Sync, Wait
 from conformance.errors import UsageError
-from conformance.execute.target import Target
 from conformance.options import Options
+from conformance.pool.target import Target
 from conformance.replay.script.calls import CallWriter
 from conformance.replay.script.frame import FRAME
 from conformance.replay.script.writer import Writer
+from conformance.spec.case import Call, Case, FreeGroup, MakeGroup, Pause, Query, Step, Sync, Wait
 from reports.records import CaseRecord
 
 

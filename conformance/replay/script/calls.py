@@ -6,18 +6,18 @@ from math import prod
 
 import numpy as np
 
-from conformance.case import WORLD, Call
-from conformance.collectives.plan import RETURNING_APIS, Buffer, Plan
+from conformance.data.elements import Array, decode
+from conformance.data.reference import Reference, adjoint
+from conformance.data.streams import cycle, input_streams, upstream_streams
+from conformance.data.tolerance import gradient_bound, reduction_bound
 from conformance.errors import UsageError
 from conformance.generate.calls import has_gradient, layout_of, method_of, operator_of, plan_of
-from conformance.generate.dtypes import BITWISE, PREMUL_FACTOR, DType
-from conformance.generate.elements import Array, decode
 from conformance.generate.keys import case_key
-from conformance.generate.layouts import CONJUGATE, place
-from conformance.generate.streams import cycle, input_streams, upstream_streams
-from conformance.judge.allowance import gradient_bound, reduction_bound
-from conformance.judge.reference import Reference, adjoint
 from conformance.replay.script.writer import Writer
+from conformance.spec.case import WORLD, Call
+from conformance.spec.collectives.plan import RETURNING_APIS, Buffer, Plan
+from conformance.spec.dtypes import BITWISE, PREMUL_FACTOR, DType
+from conformance.spec.layouts import CONJUGATE, place
 
 
 def _literal(numbers: Array, dtype: DType, period: int = 0) -> str:

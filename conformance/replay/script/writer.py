@@ -1,8 +1,8 @@
 """What the steps of one script share: the adapter's source text, and which ranks run a line."""
 
-from conformance.case import Case
 from conformance.errors import UsageError
-from conformance.execute.target import Target
+from conformance.pool.target import Target
+from conformance.spec.case import Case
 
 
 class Writer:

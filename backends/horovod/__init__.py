@@ -1,0 +1,5 @@
+"""Horovod."""
+
+from backends.horovod.adapter import Horovod
+
+__all__ = ["Horovod"]

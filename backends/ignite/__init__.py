@@ -1,0 +1,5 @@
+"""ignite.distributed."""
+
+from backends.ignite.adapter import IgniteGloo, IgniteHorovod
+
+__all__ = ["IgniteGloo", "IgniteHorovod"]

@@ -1,0 +1,5 @@
+"""MPI, through mpi4py."""
+
+from backends.mpi.adapter import Mpi
+
+__all__ = ["Mpi"]

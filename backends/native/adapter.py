@@ -1,0 +1,173 @@
+"""torch.distributed's own API, over Gloo, NCCL or any other registered backend."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, COMPLEX, FLOATS, INTEGERS, contiguous
+from backends.interfaces import keep_on_loopback
+from backends.native.calls import NativeGroup
+from backends.native_script import script
+from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
+
+KNOWN = Path(__file__).parent
+
+_OTHER_APIS = Support(op=ANY, form=ANY, api=ANY, dtype=("float32", "float64"), mode=ANY, scope=ANY)
+_NOT_IN_TORCH = (
+    Refusal(api=("autograd_local",)),
+    Refusal(op=("allreduce",), api=("object",)),
+    Refusal(form=("self",)),
+)
+
+
+class C10d(Adapter):
+    """Any registered backend, held to torch's documented meanings."""
+
+    parameter = "NAME"
+    library = "torch"
+    known_failures: Path | tuple[Path, ...] = KNOWN / "torch.toml"
+    capabilities = Capabilities(
+        promises=("async", "tags", "any_source", "concurrent_groups", "isolated_groups", "recreate"),
+        devices=ANY,
+        group_order="sorted",
+        fault_model="raises",
+    )
+    settings: tuple[str, ...] = (
+        "GLOO_*",
+        "NCCL_*",
+        "TORCH_NCCL_*",
+        "TORCH_GLOO_*",
+        "TORCH_DISTRIBUTED_DEBUG",
+    )
+    imports: tuple[str, ...] = ("backends.native",)
+    lazy_imports = ("torch._dynamo",)
+
+    @property
+    def backend(self) -> str:
+        return self.argument
+
+    def describe(self) -> Library:
+        if not dist.is_backend_available(self.backend):
+            usable = ", ".join(
+                name for name in dist.Backend.backend_list[1:] if dist.is_backend_available(name)
+            )
+            raise ImportError(
+                f"torch {torch.__version__} has no backend {self.backend!r}; it has {usable}. "
+                "If a module registers it, name that module with --preload."
+            )
+        plugin = dist.Backend._plugins.get(self.backend.upper())
+        if plugin and (module := inspect.getmodule(plugin.creator_fn)):
+            # What is under test is the package that registered the backend.
+            package = sys.modules[module.__name__.partition(".")[0]]
+            return Library(package.__name__, str(getattr(package, "__version__", "")), module.__file__ or "")
+        return super().describe()
+
+    def connect(self, rendezvous: Rendezvous) -> Group:
+        keep_on_loopback(rendezvous)
+        dist.init_process_group(
+            self.backend,
+            store=rendezvous.store(),
+            rank=rendezvous.rank,
+            world_size=rendezvous.world_size,
+            timeout=rendezvous.timeout,
+        )
+        return NativeGroup(dist.group.WORLD)
+
+    def disconnect(self) -> None:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        else:
+            # A failed init_process_group has already counted the group, whose name prefixes its store keys.
+            dist.distributed_c10d._world.group_count = 0
+
+    def abort(self) -> None:
+        world: Any = dist.group.WORLD
+        world.abort()
+
+    def new_group(self, request: GroupRequest) -> Group:
+        return NativeGroup(
+            dist.new_group(
+                list(request.ranks),
+                timeout=request.timeout,
+                backend=self.backend,
+                use_local_synchronization=request.members_only,
+            )
+        )
+
+    def free_group(self, group: Group) -> None:
+        assert isinstance(group, NativeGroup)
+        dist.destroy_process_group(group.group)
+
+    def script(self) -> dict[str, str]:
+        return script(self.backend)
+
+    def is_disconnection(self, error: BaseException) -> bool:
+        return isinstance(error, dist.DistNetworkError | dist.DistStoreError) or super().is_disconnection(
+            error
+        )
+
+
+class Gloo(C10d):
+    parameter = ""
+    backend = "gloo"
+    known_failures: Path | tuple[Path, ...] = KNOWN / "gloo.toml"
+    settings = ("GLOO_*", "TORCH_GLOO_*", "TORCH_DISTRIBUTED_DEBUG")
+    capabilities = Capabilities(
+        supports=(
+            contiguous(FLOATS, (*COMMON_OPERATORS, "avg")),
+            contiguous(INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS)),
+            contiguous(("bool",), COMMON_OPERATORS),
+            contiguous(COMPLEX, ("sum", "avg")),
+            _OTHER_APIS,
+        ),
+        refuses=(
+            *_NOT_IN_TORCH,
+            Refusal(form=("stacked",)),
+            Refusal(op=("allgather",), form=("ragged", "zerosplit")),
+            Refusal(op=("allgather",), form=("single",), api=("autograd",)),
+            Refusal(op=("alltoall",), form=("ragged",)),
+            Refusal(op=("reduce_scatter",), form=("single_coalesced",), api=("autograd_functional",)),
+            Refusal(op=("gather",), dtype=COMPLEX),
+        ),
+        promises=C10d.capabilities.promises,
+        devices=("cpu", "cuda"),
+        group_order="sorted",
+        fault_model="raises",
+    )
+
+
+class Nccl(C10d):
+    parameter = ""
+    backend = "nccl"
+    known_failures = ()
+    install = "install a CUDA build of torch"
+    settings = ("NCCL_*", "TORCH_NCCL_*", "TORCH_DISTRIBUTED_DEBUG")
+    capabilities = Capabilities(
+        supports=(
+            contiguous(FLOATS, (*COMMON_OPERATORS, "avg")),
+            contiguous(INTEGERS, COMMON_OPERATORS),
+            _OTHER_APIS,
+        ),
+        refuses=(*_NOT_IN_TORCH, Refusal(op=("allgather",), form=("coalesced",))),
+        promises=("async", "recreate"),
+        devices=("cuda",),
+        exclusive_devices=True,
+        group_order="sorted",
+        fault_model="raises",
+        shortest_timeout=10.0,
+        slow_start=True,
+    )
+
+    def connect(self, rendezvous: Rendezvous) -> Group:
+        # By default torch's watchdog ends the process at a timeout. Blocking wait raises in the caller
+        # instead, but makes every wait block the host, so only the cases that inject faults get it.
+        if rendezvous.timeout.total_seconds() < 300:
+            os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "1"
+        return super().connect(rendezvous)

@@ -1,0 +1,5 @@
+"""torchcomms."""
+
+from backends.torchcomms.adapter import TorchComms
+
+__all__ = ["TorchComms"]

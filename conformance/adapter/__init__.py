@@ -1,0 +1,1 @@
+"""The interface that an adapter implements, what it declares, and how it is found."""

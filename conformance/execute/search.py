@@ -1,0 +1,183 @@
+"""Running a search: explore every example, then shrink the gravest failure that is not already known."""
+
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
+from msgspec.structs import replace
+
+from conformance.execute.executor import Result, Runner
+from conformance.generate import strategies
+from conformance.judge.verdict import Judgement, Problem
+from conformance.spec.case import Case, MakeGroup, Step
+from conformance.spec.clauses import GRAVITY
+
+Steps = tuple[Step, ...]
+
+#: For each depth, how many examples of single calls, of programs and of schedules are tried.
+EXAMPLES = {"brief": (40, 8, 2), "fixed": (150, 60, 5), "deep": (3000, 1000, 40)}
+SHRINK_SECONDS = {"brief": 10, "fixed": 20, "deep": 300}
+
+
+@dataclass
+class Found:
+    result: Result
+    #: The seed of the inputs, and of the search itself.
+    seed: int
+    #: Every clause that some example broke unexpectedly.
+    broken: list[str] = field(default_factory=list)
+
+
+class _Enough(BaseException):
+    """Not an `Exception`, so that Hypothesis lets it through."""
+
+
+class _StillFails(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def _reproducible() -> Iterator[None]:
+    """Hypothesis mixes in constants that it finds in whichever modules are imported, and caches them on disk."""
+    with contextlib.ExitStack() as stack:
+        # It has no public way to turn that off. Should these names change, searches still run.
+        with contextlib.suppress(AttributeError):
+            internals: Any = providers
+            stack.enter_context(mock.patch.object(internals, "_get_local_constants", internals.Constants))
+            internals.CONSTANTS_CACHE.cache.clear()
+        yield
+
+
+def explore(strategy: st.SearchStrategy[Steps], seed: int, count: int, test: Callable[[Steps], None]) -> None:
+    settings = hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=count,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        report_multiple_bugs=False,
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+
+    def example(steps: Steps) -> None:
+        test(steps)
+
+    with _reproducible(), contextlib.suppress(_Enough, _StillFails, hypothesis.errors.Flaky):
+        hypothesis.seed(seed)(settings(hypothesis.given(strategy)(example)))()
+
+
+class Search:
+    def __init__(self, runner: Runner, case: Case, seed: int) -> None:
+        self.runner, self.case = runner, case
+        self.depth = case.axes["depth"]
+        self.seed = secrets.randbelow(2**32) if self.depth == "deep" else seed
+        self.tried: dict[Steps, Result] = {}
+
+    def _strategy(self) -> tuple[st.SearchStrategy[Steps], int] | str:
+        case, capabilities = self.case, self.runner.capabilities
+        calls, programs, schedules = EXAMPLES[self.depth]
+        if case.op == "programs":
+            trial = replace(case, id="trial", steps=(MakeGroup(1, (0,)),))
+            subgroups = self.runner.run(trial, 0).judgement.verdict != "unsupported"
+            return strategies.programs(case.world_size, subgroups), programs
+        if case.op != "schedules":
+            return strategies.single_calls(case.op, case.world_size), calls
+        styles: tuple[Any, ...] = ("recreate",) * ("recreate" in capabilities.promises)
+        styles += ("reconfigure",) * (capabilities.reconfigure != "none")
+        return (
+            (strategies.schedules(case.world_size, styles), schedules)
+            if styles
+            else "the library cannot recover"
+        )
+
+    def _run(self, steps: Steps, hasty: bool = False) -> Result:
+        case = replace(self.case, steps=steps)
+        if self.runner.known.not_run(case) or self.runner.too_costly(case):
+            return Result(case, Judgement(skipped="not run"))
+        return self.runner.run(case, self.seed, hasty)
+
+    def _unexpected(self, result: Result) -> list[Problem]:
+        known, judgement = self.runner.known, result.judgement
+        return [
+            problem for problem in judgement.problems if not known.excusing(result.case, judgement, problem)
+        ]
+
+    def run(self) -> Found:
+        prepared = self._strategy()
+        if isinstance(prepared, str):
+            return Found(Result(self.case, Judgement(refusal=prepared)), self.seed)
+
+        def survey(steps: Steps) -> None:
+            if steps not in self.tried:
+                result = self.tried[steps] = self._run(steps)
+                if any(problem.verdict == "hang" for problem in self._unexpected(result)):
+                    raise _Enough
+                if not result.judgement.problems:
+                    result.trace = None
+
+        explore(prepared[0], self.seed, prepared[1], survey)
+        failures = [
+            (steps, found) for steps, result in self.tried.items() if (found := self._unexpected(result))
+        ]
+        if not failures:
+            return Found(self._summary(), self.seed)
+        steps, problems = min(failures, key=lambda failure: GRAVITY[failure[1][0].clause])
+        broken = sorted(
+            {problem.clause for _, found in failures for problem in found}, key=GRAVITY.__getitem__
+        )
+        return Found(self._shrunk(*prepared, steps, problems[0]), self.seed, broken)
+
+    def _summary(self) -> Result:
+        verdicts = [result.judgement.verdict for result in self.tried.values()]
+        passed, known = verdicts.count("pass"), sum(bool(r.judgement.problems) for r in self.tried.values())
+        note = f"{len(verdicts)} examples: {passed} passed, {known} met known failures, the rest were refused"
+        first = next(iter(self.tried.values())).judgement
+        judgement = (
+            Judgement() if passed else Judgement(refusal=first.refusal, skipped="" if first.refusal else note)
+        )
+        return Result(
+            self.case, judgement, pool=self.runner.pool.id if self.runner.pool else "", notes=[note]
+        )
+
+    def _shrunk(
+        self, strategy: st.SearchStrategy[Steps], count: int, first: Steps, problem: Problem
+    ) -> Result:
+        """Only a candidate with the same verdict and clause counts, and only if it repeats on fresh ranks."""
+        original = self.tried[first]
+        deadline = time.monotonic() + SHRINK_SECONDS[self.depth] * self.runner.options.timeout_scale
+        smallest: list[Steps] = []
+
+        def same(result: Result) -> bool:
+            kinds = {(each.verdict, each.clause) for each in self._unexpected(result)}
+            return result.judgement.verdict == original.judgement.verdict and problem[:2] in kinds
+
+        def shrink(steps: Steps) -> None:
+            # The same seed leads through the same examples to the first failure, and those need not run again.
+            if not smallest and steps != first:
+                return
+            if smallest and time.monotonic() > deadline:
+                raise _Enough
+            if steps not in self.tried:
+                self.tried[steps] = self._run(steps, hasty=True)
+            if same(self.tried[steps]):
+                smallest[:] = [steps]
+                raise _StillFails
+
+        explore(strategy, self.seed, count, shrink)
+        self.runner.retire()
+        if smallest and same(confirmed := self._run(smallest[0])):
+            confirmed.notes.append(
+                f"found by search, and shrunk from {len(first)} steps to {len(smallest[0])}"
+            )
+            return confirmed
+        original.notes.append("found by search; it did not repeat on fresh ranks, and is kept as first seen")
+        return original

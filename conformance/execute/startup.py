@@ -1,0 +1,182 @@
+"""Starting the backends of a run. Whatever can be wrong with one is found here, before any case runs."""
+
+import contextlib
+import resource
+import shlex
+import shutil
+from collections.abc import Sequence
+
+import psutil
+from msgspec.structs import replace
+
+from conformance.adapter.registry import locate, normalise, registered
+from conformance.errors import UsageError
+from conformance.execute.eligibility import RANK_BYTES, not_possible
+from conformance.execute.executor import DEADLINE, Runner
+from conformance.generate.topic import WORLD_SIZES
+from conformance.known.capability_files import read_capabilities
+from conformance.known.failure_files import applicable, read_entries, shipped_entries
+from conformance.options import PROFILES, Options
+from conformance.pool.cluster import Cluster
+from conformance.pool.node import ForkserverProcess, Node, Session
+from conformance.pool.pool import Process
+from conformance.pool.target import Target
+from conformance.protocol import messages as m
+from conformance.spec.case import Case, Sync
+
+
+def largest_world(options: Options) -> int:
+    return max(options.world_sizes or WORLD_SIZES[PROFILES.index(options.profile)])
+
+
+def ensure_descriptors(world: int) -> None:
+    """A forkserver holds three for each rank, and a library a few for each peer of each group."""
+    needed = 128 + 16 * world
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < needed:
+        raise UsageError(f"a world of {world} needs about {needed} open files, but `ulimit -n` allows {hard}")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 2**16) if hard > 0 else 2**16, hard))
+
+
+def rank_settings(spec: str, options: Options) -> m.RankSettings:
+    largest = max(options.sizes, default=2**28 if options.profile == "nightly" else 2**24)
+    memory = options.rank_memory or (4 if options.devices in ((), ("cpu",)) else 16) * 2**30 + 16 * largest
+    return m.RankSettings(locate(spec), list(options.preload), options.live, memory)
+
+
+def describe(
+    node: Node, devices: Sequence[str], patience: float, adapter: tuple[str, str, str] | None = None
+) -> m.Description:
+    """Load the adapter and its library in a process of their own, where they may also hang or crash."""
+    with contextlib.closing(Session(node)) as session:
+        probe = Process(session, *session.spawn("probe", adapter=adapter))
+        try:
+            probe.answer(None, patience)
+            description = probe.answer(m.Describe(list(devices)), patience)
+        finally:
+            probe.end()
+    assert isinstance(description, m.Description)
+    return description
+
+
+class Backends:
+    """The started backends. Closing this ends every process of theirs."""
+
+    def __init__(self, specs: Sequence[str], options: Options, cluster: Cluster | None = None) -> None:
+        self.options, self.cluster = options, cluster
+        self.targets: list[Target] = []
+        #: The backends that `all` left out, and why.
+        self.left_out: dict[str, str] = {}
+        self._servers: list[ForkserverProcess] = []
+        named = list(dict.fromkeys(normalise(spec) for spec in specs if spec.lower() != "all"))
+        rest = [name for name in registered() if name not in named] if "all" in map(str.lower, specs) else []
+        self._expected = [entry for path in options.expect for entry in read_entries(path)]
+        self._declared = read_capabilities(options.capabilities) if options.capabilities else None
+        if options.rank_wrapper and not shutil.which(program := shlex.split(options.rank_wrapper)[0]):
+            raise UsageError(f"--rank-wrapper: there is no program {program}")
+        self._check_memory(1 + len(cluster.followers) if cluster else 1)
+        ensure_descriptors(largest_world(options))
+        try:
+            for spec in (*named, *rest):
+                self._add(spec, optional=spec in rest)
+            if not self.targets:
+                reasons = "".join(f"\n{spec}: {why}" for spec, why in self.left_out.items())
+                raise UsageError(f"no backend can start:{reasons}")
+            for target in self.targets:
+                self._try_out(target)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.pop().close()
+
+    def _add(self, spec: str, optional: bool) -> None:
+        settings = rank_settings(spec, self.options)
+        self._servers.append(
+            ForkserverProcess(
+                settings,
+                host=self.cluster.host if self.cluster else "",
+                terminal=self.options.debug_rank is not None,
+            )
+        )
+        try:
+            nodes = self.cluster.start(settings) if self.cluster else []
+            self.targets.append(self._target(spec, [self._servers[-1].node(), *nodes]))
+        except UsageError as error:
+            if not optional:
+                raise UsageError(f"backend {spec} cannot start: {error}") from None
+            self.left_out[spec] = str(error).splitlines()[0]
+            self._servers.pop().close()
+
+    def _target(self, spec: str, nodes: list[Node]) -> Target:
+        options = self.options
+        patience = 2 * DEADLINE * options.timeout_scale + 5
+        descriptions = [describe(node, options.devices, patience) for node in nodes]
+        description = descriptions[0]
+        if self._declared:
+            description.capabilities = self._declared.over(description.capabilities)
+        offered = description.capabilities.devices
+        devices = [kind for kind in options.devices if kind in offered or "*" in offered]
+        if not options.devices:
+            devices = ["cpu" if "cpu" in offered or "*" in offered else offered[0]]
+            if devices != ["cpu"]:
+                descriptions = [describe(node, devices, patience) for node in nodes]
+        if not devices:
+            raise UsageError(f"it runs on {', '.join(offered)}, not on {', '.join(options.devices)}")
+        description.devices = descriptions[0].devices
+        for node, other in zip(nodes, descriptions, strict=True):
+            ours, theirs = description.library, other.library
+            if (ours.version, description.torch_version) != (theirs.version, other.torch_version):
+                raise UsageError(
+                    f"{node.name} has {theirs.name} {theirs.version} on torch {other.torch_version}, "
+                    f"but {nodes[0].name} has {ours.version} on torch {description.torch_version}"
+                )
+        nodes = [self._with_devices(node, each) for node, each in zip(nodes, descriptions, strict=True)]
+        library = description.library
+        versions = {library.name: library.version} | {"torch": description.torch_version}
+        if options.expect:
+            known = applicable(self._expected, spec, versions)
+        else:
+            known = shipped_entries(description.known_failures, spec, versions)
+        return Target(spec, description, nodes, devices, known)
+
+    def _with_devices(self, node: Node, description: m.Description) -> Node:
+        """A device that was asked for and is missing is an error, so that a job that lost its GPU is not green."""
+        indices = {}
+        for kind, names in description.devices.items():
+            if not names:
+                raise UsageError(
+                    f"{node.name} has no {kind} device that torch {description.torch_version} can use"
+                )
+            if beyond := [index for index in self.options.device_ids if index >= len(names)]:
+                raise UsageError(f"{node.name} has no {kind} device {beyond[0]}; it shows {len(names)}")
+            indices[kind] = list(self.options.device_ids or range(len(names)))
+        return replace(node, devices=indices)
+
+    def _check_memory(self, machines: int) -> None:
+        world = largest_world(self.options)
+        needed = -(-world // machines) * RANK_BYTES
+        if needed > (available := psutil.virtual_memory().available):
+            raise UsageError(
+                f"a world of {world} needs about {needed / 2**30:.1f} GiB on each machine, "
+                f"and {available / 2**30:.1f} GiB are available"
+            )
+
+    def _try_out(self, target: Target) -> None:
+        """Form one small world. A backend that cannot has no verdicts to give."""
+        if self.options.debug_rank is not None:
+            return
+        sizes = self.options.world_sizes or (2,)
+        case = Case("start", "start", min(2, max(sizes)), (Sync(),), target.devices[0])
+        case = replace(case, world_size=1) if not_possible(case, target) else case
+        try:
+            with contextlib.closing(Runner(target, self.options)) as runner:
+                result = runner.run(case, 0, hasty=True)
+            judgement = result.judgement
+            if trouble := judgement.problems[0].text if judgement.problems else judgement.refusal:
+                output = "".join(result.trace.output.values()) if result.trace else ""
+                raise UsageError(f"{trouble}\n{output[-2000:]}".strip())
+        except UsageError as error:
+            raise UsageError(f"backend {target.spec} cannot start: {error}") from None

@@ -1,0 +1,98 @@
+"""How a rank process starts, whether it is forked or launched."""
+
+import contextlib
+import faulthandler
+import fcntl
+import os
+import select
+import signal
+import socket
+import sys
+import termios
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from conformance.forkserver.children import PR_SET_PDEATHSIG, PR_SET_PTRACER, Child, prctl
+from conformance.protocol import messages as m
+from conformance.protocol.channel import Channel, dial
+
+TICKET = "COLLCONF_TICKET"
+#: Makes a rank print the stacks of its threads. No library that we know uses a real-time signal.
+STACK_SIGNAL = signal.SIGRTMIN + 7
+
+
+class Ticket(msgspec.Struct):
+    """Tells a launched process where to claim its channel."""
+
+    address: str
+    secret: str
+    settings: m.RankSettings
+    names: list[str]
+    rank_variables: tuple[str, ...]
+
+
+def run_forked(child: Child, settings: m.RankSettings, parent: int) -> None:
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    settings.adapter = child.spawn.adapter or settings.adapter
+    pipe = os.dup(child.writer)
+
+    def quiet() -> bool:
+        # In this order: output is marked as held before it leaves the pipe.
+        return not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and not child.holding[0]
+
+    _run(child.connection, child.writer, settings, child.spawn.debug, quiet)
+
+
+def main() -> None:
+    """The entry of a process under `mpiexec` or `--rank-wrapper`."""
+    ticket = msgspec.json.decode(os.environ.pop(TICKET), type=Ticket)
+    places = [os.environ[name] for name in ticket.rank_variables if name in os.environ]
+    if ticket.rank_variables and not places:
+        sys.exit(f"the launcher set none of {', '.join(ticket.rank_variables)}")
+    claim = dial(ticket.address, ticket.secret, None, 300)
+    claim.send(m.Claim(ticket.names[int(places[0]) if places else 0]))
+    flag, (connection, output), _, _ = socket.recv_fds(claim.socket, 1, 2)
+    claim.close()
+    os.set_inheritable(connection, False)
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    _run(socket.socket(fileno=connection), output, ticket.settings, flag == b"d", lambda: False)
+
+
+def _run(
+    connection: socket.socket, output: int, settings: m.RankSettings, debug: bool, quiet: Callable[[], bool]
+) -> None:
+    if not debug:
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+    os.close(output)
+    faulthandler.enable()
+    faulthandler.register(STACK_SIGNAL)
+    with contextlib.suppress(OSError):
+        # With more ranks than cores, wake-ups that preempt each other more than double a small call's time.
+        # The library's threads inherit this.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if debug:
+        _await_debugger()
+
+    from conformance.rank.commands import serve
+
+    serve(Channel(connection, m.ToProcess), settings, quiet)
+
+
+def _await_debugger() -> None:
+    prctl(PR_SET_PTRACER, -1)
+    print(f"process {os.getpid()} waits: attach with `gdb -p {os.getpid()}`, or press Enter", flush=True)
+    while "TracerPid:\t0\n" in Path("/proc/self/status").read_text():
+        if select.select([0], [], [], 0.1)[0]:
+            # One byte at a time, so that what follows is left for the debugger.
+            while os.read(0, 1) not in (b"\n", b""):
+                pass
+            return

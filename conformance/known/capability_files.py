@@ -1,0 +1,97 @@
+"""Capabilities in a TOML file: declared by hand, or written from what a run measured."""
+
+import re
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from conformance.adapter.capabilities import Capabilities, Refusal, Support
+from conformance.generate.signatures import CHOICES
+from conformance.known.failure_files import unknown
+from conformance.known.toml_files import TomlFile, as_lists, write_toml
+
+_CHOICES = {axis: CHOICES[axis] for axis in Support.__struct_fields__}
+#: A call's values on those axes; None where it has none.
+Signature = tuple[str | None, ...]
+
+
+def signature_of(axes: dict[str, str]) -> Signature:
+    return tuple(axes.get(axis) for axis in _CHOICES)
+
+
+@dataclass
+class Declared:
+    fields: dict[str, Any]
+
+    def over(self, capabilities: Capabilities) -> Capabilities:
+        """What the file names replaces the adapter's own; the rest stays."""
+        return msgspec.structs.replace(capabilities, **self.fields)
+
+
+def read_capabilities(path: str) -> Declared:
+    file = TomlFile(path)
+    data = as_lists(file.data, ("promises", "devices", "averaged_gradients"))
+    for key in data.keys() - set(Capabilities.__struct_fields__):
+        raise file.error(file.line_of(key=key), unknown("key", key, Capabilities.__struct_fields__))
+    for kind in ("supports", "refuses"):
+        for index, table in enumerate(data[kind] if isinstance(data.get(kind), list) else ()):
+            data[kind][index] = table = as_lists(table, tuple(_CHOICES))
+            for axis, values in table.items() if isinstance(table, dict) else ():
+                line = file.line_of(kind, index, axis)
+                if axis not in _CHOICES:
+                    raise file.error(line, unknown("axis", axis, _CHOICES))
+                for value in (value for value in values if value not in ("*", *_CHOICES[axis])):
+                    raise file.error(line, unknown(axis, str(value), _CHOICES[axis]))
+    try:
+        capabilities = msgspec.convert(data, Capabilities)
+    except msgspec.ValidationError as invalid:
+        key = re.search(r"`\$\.(\w+)", str(invalid))
+        raise file.error(file.line_of(key=key[1] if key else ""), str(invalid).replace("$.", "")) from None
+    return Declared({key: getattr(capabilities, key) for key in data} | _no_old_refusals(data))
+
+
+def _no_old_refusals(data: dict[str, Any]) -> dict[str, Any]:
+    return {"refuses": ()} if "supports" in data and "refuses" not in data else {}
+
+
+def measured(passed: set[Signature], refused: set[Signature]) -> tuple[list[Support], list[Refusal]]:
+    """Rules that declare every call that passed, except where it was also refused, and no refused one."""
+    works = [
+        {a: v for a, v in zip(_CHOICES, each, strict=True) if v} for each in sorted(passed - refused, key=str)
+    ]
+    supports = []
+    for op, api in dict.fromkeys((call["op"], call.get("api")) for call in works):
+        calls = [call for call in works if (call["op"], call.get("api")) == (op, api)]
+        seen = {axis: tuple(sorted({call[axis] for call in calls if axis in call})) for axis in _CHOICES}
+        supports.append(Support(**{axis: values for axis, values in seen.items() if values}))
+    refusals: list[Refusal] = []
+    for signature in sorted(refused, key=str):
+        call = {axis: value for axis, value in zip(_CHOICES, signature, strict=True) if value}
+        if Capabilities(tuple(supports), tuple(refusals)).declares(call):
+            refusals.append(_widest_refusal(call, [each for each in works if each["op"] == call["op"]]))
+    return supports, refusals
+
+
+def _widest_refusal(call: dict[str, str], works: list[dict[str, str]]) -> Refusal:
+    """The fewest axes of a refused call that no working call shares."""
+    others = [axis for axis in call if axis != "op"]
+    subsets = (axes for count in range(len(others) + 1) for axes in combinations(others, count))
+    axes = next(
+        axes for axes in subsets if not any(all(each.get(a) == call[a] for a in axes) for each in works)
+    )
+    return Refusal(**{axis: (call[axis],) for axis in ("op", *axes)})
+
+
+def write_capabilities(
+    path: Path, base: Capabilities, passed: set[Signature], refused: set[Signature]
+) -> None:
+    supports, refusals = measured(passed, refused)
+    data = msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(base, supports=(), refuses=())))
+    data["supports"] = [
+        msgspec.json.decode(msgspec.json.encode(rule)) | {"op": list(rule.op)} for rule in supports
+    ]
+    data["refuses"] = msgspec.json.decode(msgspec.json.encode(refusals))
+    write_toml(path, "What a run measured, for --capabilities.", data)

@@ -1,0 +1,148 @@
+"""The files that hold known failures."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from conformance.generate.signatures import AXES, CHOICES
+from conformance.known.failures import AFTER_SUBGROUP, Entry
+from conformance.known.toml_files import TomlFile, as_lists, write_toml
+from conformance.spec.clauses import CLAUSES
+from reports.records import FAILING, CaseRecord
+
+_FIELDS = (*AXES, "world_size", "device", AFTER_SUBGROUP)
+_CHOICES = {**CHOICES, AFTER_SUBGROUP: CHOICES["op"]}
+_SET_ON_LOADING = ("origin", "inherited", "lenient")
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(choices), n=1)
+    return f"unknown {what} {name!r}" + (f"; did you mean {nearest[0]}?" if nearest else "")
+
+
+def read_entries(path: str | Path) -> list[Entry]:
+    return _entries(TomlFile(path))
+
+
+def _entries(file: TomlFile, including: tuple[Path, ...] = ()) -> list[Entry]:
+    path = Path(file.path)
+    for key in file.data.keys() - {"failure", "confirmed", "include"}:
+        raise file.error(file.line_of(key=key), f"unknown key {key!r}; each entry starts with [[failure]]")
+    tables = file.data.get("failure", [])
+    if not isinstance(tables, list):
+        raise file.error(
+            file.line_of(key="failure"), "each entry starts with [[failure]], in double brackets"
+        )
+    entries = [_entry(file, index, table) for index, table in enumerate(tables)]
+    chain = (*including, path.resolve())
+    for name in as_lists(file.data, ("include",)).get("include", []):
+        if not isinstance(name, str) or not (other := path.parent / name).is_file():
+            raise file.error(file.line_of(key="include"), f"there is no file {name!r} to include")
+        entries += [] if other.resolve() in chain else _entries(TomlFile(other), chain)
+    return entries
+
+
+def _entry(file: TomlFile, index: int, table: Any) -> Entry:
+    def error(key: str, text: str) -> Exception:
+        return file.error(file.line_of("failure", index, key), text)
+
+    table = as_lists(table, ("verdicts", "clauses", "cases", "backends"))
+    if isinstance(table, dict):
+        keys = [key for key in Entry.__struct_fields__ if key not in _SET_ON_LOADING]
+        for key in table.keys() - set(keys):
+            raise error(key, unknown("key", key, keys))
+        if isinstance(table.get("where"), dict):
+            table["where"] = as_lists(table["where"], tuple(table["where"]))
+    try:
+        entry = msgspec.convert(table, Entry)
+    except msgspec.ValidationError as invalid:
+        key = re.search(r"`\$\.(\w+)", str(invalid))
+        allowed = f"; the verdicts are {', '.join(FAILING)}" if key and key[1] == "verdicts" else ""
+        raise error(key[1] if key else "", str(invalid).replace("$.", "") + allowed) from None
+    for clause in set(entry.clauses) - set(CLAUSES):
+        raise error("clauses", unknown("clause", clause, CLAUSES))
+    for name in entry.where.keys() - set(_FIELDS):
+        raise error(name, unknown("field", name, _FIELDS))
+    # A scenario has an `op` of its own, such as `recovery`.
+    for name in entry.where.keys() & _CHOICES.keys() - {"op"}:
+        for value in set(entry.where[name]) - set(_CHOICES[name]):
+            raise error(name, unknown(name, value, _CHOICES[name]))
+    if not entry.reason.strip():
+        raise error("reason", "the reason is empty")
+    if not entry.cases and not entry.where:
+        raise error("", "an entry needs `cases` or `where`")
+    if entry.run and not (entry.verdicts and entry.clauses):
+        raise error("", "an entry needs the `verdicts` and the `clauses` that it excuses")
+    try:
+        SpecifierSet(entry.versions)
+    except InvalidSpecifier:
+        raise error("versions", f'{entry.versions!r} is not a version range such as ">=2.13,<2.15"') from None
+    return replace(entry, origin=f"{file.path}, line {file.line_of('failure', index)}")
+
+
+def _version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def applicable(entries: Iterable[Entry], backend: str, versions: dict[str, str]) -> list[Entry]:
+    """`versions` has the backend's own library first, and then what it stands on."""
+    kept = []
+    for entry in entries:
+        library = entry.library or next(iter(versions))
+        if library in versions and (not entry.backends or backend in entry.backends):
+            version = _version(versions[library])
+            # A development build of a release counts as that release.
+            if not entry.versions or (version and version.base_version in SpecifierSet(entry.versions)):
+                kept.append(entry)
+    return kept
+
+
+def shipped_entries(paths: Sequence[str], backend: str, versions: dict[str, str]) -> list[Entry]:
+    """An adapter's own known failures.
+
+    A file may say up to which versions it has been `confirmed`. On a newer one, or on a development build, the
+    library may well have fixed the bug, and a stale entry is then only a note.
+    """
+    entries = []
+    for place, path in enumerate(paths):
+        file = TomlFile(path)
+        confirmed = file.data.get("confirmed", {})
+        lenient = False
+        for library, text in versions.items():
+            version, newest = _version(text), _version(str(confirmed.get(library, "")))
+            if library in confirmed or library == next(iter(versions)):
+                development = bool(version and (version.is_prerelease or "git" in (version.local or "")))
+                lenient |= development or bool(version and newest and Version(version.base_version) > newest)
+        entries += [replace(entry, inherited=place > 0, lenient=lenient) for entry in _entries(file)]
+    return applicable(entries, backend, versions)
+
+
+def write_entries(
+    path: Path, kept: Iterable[Entry], unexpected: Iterable[CaseRecord], name_backends: bool
+) -> None:
+    """The entries that still hold, and one for each kind of unexpected failure, which names its cases."""
+    groups: dict[tuple[Any, ...], list[CaseRecord]] = defaultdict(list)
+    for record in sorted(
+        unexpected, key=lambda each: (each.bytes, each.world_size, len(each.case), each.case)
+    ):
+        # A search meets failures of several verdicts, and is filed under the gravest.
+        verdicts = FAILING if record.counterexample else (record.verdict,)
+        groups[record.backend, record.op, verdicts, tuple(record.broken)].append(record)
+    entries = [replace(entry, origin="", inherited=False, lenient=False) for entry in kept]
+    for (backend, _, verdicts, clauses), records in sorted(groups.items()):
+        reason = f"Not yet confirmed without the harness. {records[0].message.splitlines()[0]}"
+        cases = tuple(sorted({record.case for record in records}))
+        entries.append(Entry(reason, verdicts, clauses, cases, backends=(backend,) if name_backends else ()))
+    tables = msgspec.json.decode(msgspec.json.encode(entries))
+    write_toml(path, "Known failures, for --expect.", {"failure": tables} if tables else {})

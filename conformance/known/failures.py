@@ -1,0 +1,126 @@
+"""Known failures: what they excuse, and when they have gone stale."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import translate
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+from conformance.generate.signatures import axes_of
+from conformance.judge.verdict import Judgement, Problem, step_at
+from conformance.spec.case import Call, Case, Step, Train
+
+#: For a library whose ranks get out of step: a field of `where` that looks at earlier steps.
+AFTER_SUBGROUP = "after_subgroup"
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    reason: str
+    verdicts: tuple[Literal["fail", "error", "hang", "crash"], ...] = ()
+    clauses: tuple[str, ...] = ()
+    #: Globs for case ids, and values for the axes of the step that failed. All that are given must match.
+    cases: tuple[str, ...] = ()
+    where: dict[str, tuple[str, ...]] = {}
+    #: It applies only to these backends, to this library, and to these versions of it.
+    backends: tuple[str, ...] = ()
+    library: str = ""
+    versions: str = ""
+    #: Its cases may pass without making it stale.
+    varying: bool = False
+    #: If false, its cases are skipped.
+    run: bool = True
+    #: Set when it is loaded: its file and line; whether it comes from another backend's file; and whether
+    #: being stale is only worth a note.
+    origin: str = ""
+    inherited: bool = False
+    lenient: bool = False
+
+
+class Globs:
+    """`*` crosses `/`. Patterns without wildcards are looked up, so that thousands of them cost nothing."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        patterns = list(patterns)
+        self.exact = {pattern for pattern in patterns if not re.search(r"[*?\[]", pattern)}
+        self.wild = [pattern for pattern in patterns if pattern not in self.exact]
+        self._regex = re.compile("|".join(map(translate, self.wild)) or "(?!)")
+
+    def __contains__(self, case_id: str) -> bool:
+        return case_id in self.exact or self._regex.match(case_id) is not None
+
+
+def _subgroup_calls_before(case: Case, step: Step | None) -> Iterator[str]:
+    """The collectives that only some ranks have called. Of equal steps, the last one counts."""
+    end = max((index for index, each in enumerate(case.steps) if each == step), default=len(case.steps))
+    for earlier in case.steps[:end]:
+        if isinstance(earlier, Call) and len(case.ranks(earlier.group)) < case.world_size:
+            yield earlier.op
+
+
+class KnownFailures:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries = entries
+        self._globs = [Globs(entry.cases or ["*"]) for entry in entries]
+        self._hangs = {index for index, entry in enumerate(entries) if "hang" in entry.verdicts}
+        self._named = lru_cache(maxsize=4)(self._by_id)
+
+    def _by_id(self, case_id: str) -> list[int]:
+        return [index for index, globs in enumerate(self._globs) if case_id in globs]
+
+    def _at(self, case: Case, step: Step | None) -> list[int]:
+        named = self._named(case.id)
+        if not any(self.entries[index].where for index in named):
+            return named
+        axes = axes_of(case, step) | {"world_size": str(case.world_size), "device": case.device}
+
+        def holds(axis: str, values: tuple[str, ...]) -> bool:
+            if axis == AFTER_SUBGROUP:
+                return any(op in values for op in _subgroup_calls_before(case, step))
+            return axes.get(axis) in values
+
+        # Most entries are about other collectives.
+        ours = [i for i in named if axes["op"] in self.entries[i].where.get("op", (axes["op"],))]
+        return [i for i in ours if all(holds(*condition) for condition in self.entries[i].where.items())]
+
+    def matching(self, case: Case) -> list[int]:
+        """The entries that could excuse some step of the case."""
+        if not self._named(case.id):
+            return []
+        steps = {step for step in case.steps if isinstance(step, Call | Train)}
+        return sorted({index for step in steps or [None] for index in self._at(case, step)})
+
+    def expects_hang(self, case: Case) -> bool:
+        if self._hangs.isdisjoint(self._named(case.id)):
+            return False
+        return not self._hangs.isdisjoint(self.matching(case))
+
+    def not_run(self, case: Case, step: Step | None = None) -> Entry | None:
+        """The entry that bars one step; or the whole case, which an optional call is no reason for."""
+        if all(entry.run for entry in self.entries):
+            return None
+        needed = [
+            s for s in set(case.steps) if isinstance(s, Train) or (isinstance(s, Call) and not s.optional)
+        ]
+        steps: list[Step | None] = [step] if step else [None, *needed]
+        return next(
+            (self.entries[i] for s in steps for i in self._at(case, s) if not self.entries[i].run), None
+        )
+
+    def excusing(self, case: Case, judgement: Judgement, problem: Problem) -> list[int]:
+        verdicts = {problem.verdict, judgement.verdict}
+        return [
+            index
+            for index in self._at(case, step_at(case, problem.step))
+            if problem.clause in self.entries[index].clauses and verdicts & set(self.entries[index].verdicts)
+        ]
+
+    def excuses(self, case: Case, judgement: Judgement) -> list[int]:
+        """The entries that excuse the case, gravest problem first; empty unless every problem has one."""
+        found: list[int] = []
+        for problem in judgement.problems:
+            if not (entries := self.excusing(case, judgement, problem)):
+                return []
+            found += entries
+        return list(dict.fromkeys(found))

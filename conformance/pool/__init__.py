@@ -1,0 +1,1 @@
+"""In a worker: starting, placing and ending ranks, on one machine or several."""

@@ -1,0 +1,260 @@
+"""What crosses the control channel."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from conformance.adapter.capabilities import Capabilities
+from conformance.adapter.interface import Launcher
+from conformance.spec.case import Call, Case
+from reports.records import Library, Mismatch
+
+
+class _Message(Struct, omit_defaults=True, tag=True):
+    pass
+
+
+class RankSettings(Struct, omit_defaults=True):
+    """How every process of one backend starts."""
+
+    #: The adapter's module, class and argument.
+    adapter: tuple[str, str, str]
+    preload: list[str] = []
+    #: Show the ranks' output as it comes.
+    live: bool = False
+    #: A rank that holds more bytes than this is ended.
+    memory_limit: int = 4 * 2**30
+
+
+# From a driver to a forkserver. Processes are named by the driver.
+
+
+class Spawn(_Message):
+    """The connection that this arrives on becomes the new process's channel."""
+
+    name: str
+    session: str
+    #: For the prefix of its live output.
+    title: str
+    #: A `Launch` follows, instead of a fork.
+    launched: bool = False
+    #: It keeps the terminal, and waits for a debugger.
+    debug: bool = False
+    #: Instead of the forkserver's own.
+    adapter: tuple[str, str, str] | None = None
+
+
+class Open(_Message):
+    """This connection is a session: when it closes, its processes are ended."""
+
+    session: str
+
+
+class Import(_Message):
+    """Processes that are forked from now on will have these modules."""
+
+    modules: list[str]
+
+
+class Launch(_Message):
+    names: list[str]
+    launcher: Launcher
+
+
+class Claim(_Message):
+    """From a launched process, which is sent its channel in return."""
+
+    name: str
+
+
+class Inspect(_Message):
+    names: list[str]
+    #: Also find out whether they are stopped, and whether they are busy.
+    states: bool = False
+
+
+class Signal(_Message):
+    names: list[str]
+    number: int
+
+
+class End(_Message):
+    names: list[str]
+
+
+class ListSockets(_Message):
+    names: list[str]
+
+
+class FilterSockets(_Message):
+    """Drop, or let through again, whatever arrives on these of the processes' own connections."""
+
+    names: list[str]
+    connections: list[tuple[str, str]]
+    drop: bool
+
+
+class Status(Struct, omit_defaults=True):
+    name: str
+    #: The signal or the exit status, once it has ended.
+    exit: str = ""
+    stopped: bool = False
+    busy: bool = False
+    #: What it has printed since the last time.
+    output: str = ""
+
+
+class Answer(_Message):
+    statuses: list[Status] = []
+    #: Local and remote address.
+    connections: list[tuple[str, str]] = []
+    error: str = ""
+    #: The forkserver's monotonic clock.
+    clock: float = 0.0
+
+
+ToForkserver = Spawn | Open | Import | Launch | Claim | Inspect | Signal | End | ListSockets | FilterSockets
+
+
+# From a driver to a process.
+
+
+class Describe(_Message):
+    devices: list[str]
+
+
+class Serve(_Message):
+    world_size: int
+    host: str
+
+
+class Join(_Message):
+    how: Literal["connect", "prepare", "reconfigure"]
+    step: int
+    rank: int
+    world_size: int
+    address: str
+    timeout: float
+    device: str
+    host: str
+    process: int
+    uuid: int = 0
+    handles: list[str] = []
+    ordered: bool = True
+    reconfigurable: bool = False
+
+
+class Run(_Message):
+    case: Case
+    start: int
+    stop: int
+    seed: int
+    rank: int
+    world_size: int
+    #: Stretches the few waits that a rank times by itself.
+    patience: float = 1.0
+    #: Go on after a step has raised.
+    persist: bool = False
+    #: Stop this process in the middle of the first large transfer.
+    freeze: bool = False
+    #: Calls on this world that are likely to come next, with the keys of their data.
+    forecast: list[tuple[Call, tuple[int, ...]]] = []
+
+
+class Do(_Message):
+    """`tidy` frees the sub-groups that a case left; `exit` and `raise` end the process, as a fault."""
+
+    what: Literal["disconnect", "abort", "handle", "tidy", "census", "exit", "raise"]
+    step: int
+    #: For `census`: give the counts time to fall to these.
+    limits: dict[str, int] = {}
+
+
+ToProcess = Describe | Serve | Join | Run | Do
+
+
+# From a process to its driver.
+
+
+class Finding(Struct, omit_defaults=True):
+    """A clause that one rank saw broken."""
+
+    clause: str
+    text: str
+    mismatches: list[Mismatch] = []
+
+
+class Outcome(Struct, omit_defaults=True):
+    """How one step went on one rank. Times are on its machine's monotonic clock."""
+
+    step: int
+    start: float = 0.0
+    end: float = 0.0
+    #: What the library raised; empty if it returned.
+    error: str = ""
+    disconnection: bool = False
+    #: The adapter has no such method, so the library was never reached.
+    absent: bool = False
+    #: It raised after some of its messages had been posted.
+    midway: bool = False
+    findings: list[Finding] = []
+    #: Of a result that must be the same on all ranks; 0 for the reference's own bytes.
+    digest: int = 0
+    #: What `Join` and `Do` return.
+    rank: int | None = None
+    size: int | None = None
+    text: str = ""
+    counts: dict[str, int] = {}
+
+
+class Ready(_Message):
+    pid: int
+
+
+class Description(_Message):
+    library: Library
+    capabilities: Capabilities
+    known_failures: list[str]
+    imports: list[str]
+    lazy_imports: list[str]
+    torch_version: str
+    #: For each device type asked about, the name of each device.
+    devices: dict[str, list[str]]
+    script: dict[str, str]
+
+
+class Serving(_Message):
+    address: str
+    launcher: Launcher | None = None
+
+
+class Progress(_Message):
+    """It has entered a step, and finished those of `outcomes`."""
+
+    step: int
+    outcomes: list[Outcome] = []
+
+
+class Frozen(_Message):
+    pass
+
+
+class Report(_Message):
+    outcomes: list[Outcome] = []
+    #: An operation or a thread is still under way, so the process cannot be used again.
+    unfinished: bool = False
+    #: Why this machine cannot run the case.
+    skipped: str = ""
+    library: Library | None = None
+    #: It has printed nothing that the driver has not been given.
+    quiet: bool = False
+
+
+class Failed(_Message):
+    """Not the library's answer to a call: the `adapter` cannot be loaded, or the `harness` is at fault."""
+
+    whose: Literal["adapter", "harness"]
+    text: str
+
+
+FromProcess = Ready | Description | Serving | Progress | Frozen | Report | Failed

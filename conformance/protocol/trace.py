@@ -1,0 +1,79 @@
+"""Everything that was seen during one attempt at a case. The judge needs nothing else."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from conformance.protocol.messages import Outcome
+from conformance.spec.case import Case, Fault
+
+#: What may be asked of the world during a phase.
+Condition = Literal[
+    "healthy",
+    "harmless",  # a fault has landed that must change nothing
+    "broken",  # a fault has landed: the right data, or an error
+    "recovered",  # it has been formed anew
+    "unformed",  # it has no members yet, or its last reconfigure was one that may be refused
+    "left",  # it has been shut down
+]
+
+
+@dataclass
+class Answer:
+    """What one process did in one phase. Times are on the driver's clock."""
+
+    process: int
+    #: The step that it entered last, and when we last heard from it.
+    step: int
+    heard: float
+    outcomes: list[Outcome] = field(default_factory=list)
+    #: `released` is ended by us, because a peer has refused or died and would never join it.
+    state: Literal["running", "frozen", "done", "hung", "died", "released", "victim"] = "running"
+    #: It has said that it entered `step`.
+    entered: bool = False
+    unfinished: bool = False
+    quiet: bool = False
+    exit: str = ""
+    stack: str = ""
+    #: How far off its outcomes' times may be, if it is on another machine.
+    clock_error: float = 0.0
+
+    @property
+    def raised(self) -> bool:
+        return any(outcome.error for outcome in self.outcomes)
+
+
+@dataclass
+class Phase:
+    """The processes were each given one command."""
+
+    #: `start`, `run`, or the `how` of a `Join` or the `what` of a `Do`.
+    what: str
+    condition: Condition
+    #: The process of each rank.
+    world: tuple[int, ...]
+    #: The fault that has landed on this world.
+    fault: Fault | None = None
+    answers: dict[int, Answer] = field(default_factory=dict)
+    #: How long a process could be silent.
+    allowance: float = 0.0
+    #: For `census`: what each process may hold.
+    limits: dict[int, dict[str, int]] = field(default_factory=dict)
+
+
+@dataclass
+class Trace:
+    case: Case
+    start: float
+    phases: list[Phase] = field(default_factory=list)
+    #: Each fault, and when it landed.
+    strikes: list[tuple[Fault, float]] = field(default_factory=list)
+    #: Why a fault did not land where the case says; and why the case cannot run here at all.
+    missed: str = ""
+    skipped: str = ""
+    #: By process.
+    output: dict[int, str] = field(default_factory=dict)
+    hosts: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [answer for phase in self.phases for answer in phase.answers.values()]

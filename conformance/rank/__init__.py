@@ -1,0 +1,1 @@
+"""In a rank process: making the calls and checking their buffers."""

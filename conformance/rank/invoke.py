@@ -1,0 +1,118 @@
+"""From a call of a case to the adapter's methods."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from conformance.adapter.interface import Group, Handle, Request, Transfer
+from conformance.generate.calls import method_of, operator_of, plan_of
+from conformance.generate.keys import Key
+from conformance.rank.library import Raised, library, method
+from conformance.spec.case import Call
+from conformance.spec.collectives.plan import Message, Plan
+from conformance.spec.dtypes import PREMUL_FACTOR
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One rank's place in one call. A non-member that makes the call does so as if it were the first member."""
+
+    call: Call
+    members: tuple[int, ...]
+    rank: int
+    world_rank: int
+    key: Key
+    device: torch.device
+    #: The clause that a wrong result breaks, if the circumstances of the call point to one.
+    clause: str = ""
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_of(self.call, self.rank, len(self.members))
+
+    def request(self, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> Request:
+        call = self.call
+        return Request(
+            self.members,
+            inputs,
+            outputs,
+            operator_of(call),
+            PREMUL_FACTOR if call.operator == "premul" else 1.0,
+            call.root,
+            input_splits=self.plan.input_splits,
+            output_splits=self.plan.output_splits,
+            asynchronous=call.mode == "async",
+            addressing=call.addressing,
+        )
+
+
+class Posted(Handle):
+    """A rank's sends and receives of one call. Its result has an entry for each receive."""
+
+    def __init__(self, results: list[tuple[Message, Any]]) -> None:
+        self.results = results
+        self.handles = [result for _, result in results if isinstance(result, Handle)]
+
+    def wait(self) -> list[Any]:
+        waited = [
+            (message, each.wait() if isinstance(each, Handle) else each) for message, each in self.results
+        ]
+        return [result for message, result in waited if not message.send]
+
+    def done(self) -> bool:
+        return all(handle.done() for handle in self.handles)
+
+    def future(self) -> Any:
+        return torch.futures.collect_all([]) if not self.handles else self.handles[-1].future()
+
+
+def invoke(group: Group, seat: Seat, request: Request) -> Any:
+    if seat.call.op == "sendrecv":
+        posted = _post(group, seat, request)
+        return posted if request.asynchronous else library(posted.wait)
+    return _checked(library(method(group, method_of(seat.call)), request), request)
+
+
+def _checked(result: Any, request: Request) -> Any:
+    if request.asynchronous and not isinstance(result, Handle):
+        raise Raised(NotImplementedError("the adapter returned no Handle for an async call"))
+    return result
+
+
+def _post(group: Group, seat: Seat, request: Request) -> Posted:
+    name, messages = method_of(seat.call), seat.plan.messages
+    if name == "sendrecv_batched":
+        transfers = [
+            Transfer(
+                send, (request.inputs if send else request.outputs)[buffer], peer, seat.members[peer], tag
+            )
+            for send, buffer, peer, tag, _ in messages
+            if peer is not None
+        ]
+        batch = replace(request, transfers=transfers)
+        try:
+            return Posted([(messages[0], _checked(library(method(group, name), batch), batch))])
+        except Raised as raised:
+            raised.midway = not raised.absent
+            raise
+    send, receive = method(group, name), method(group, name.replace("send", "recv"))
+    results = []
+    for message in messages:
+        share = slice(message.buffer, message.buffer + 1)
+        one = replace(
+            request,
+            inputs=request.inputs[share] if message.send else [],
+            outputs=[] if message.send else request.outputs[share],
+            objects=request.objects[share] if message.send else [],
+            peer=message.peer,
+            tag=message.tag,
+            asynchronous=request.asynchronous or message.posted,
+        )
+        try:
+            results.append((message, _checked(library(send if message.send else receive, one), one)))
+        except Raised as raised:
+            raised.midway = bool(results)
+            raise
+    return Posted(results)

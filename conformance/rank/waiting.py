@@ -1,0 +1,90 @@
+"""The ways to wait for a handle, and what each must show."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from conformance.adapter.interface import Handle
+from conformance.data.elements import Array, identical
+from conformance.protocol.messages import Finding
+from conformance.rank.library import Raised, error_text, library
+
+
+def wait_for(
+    handle: Handle, how: str, rank: int, glimpse: Callable[[], list[Array]], patience: float
+) -> tuple[Any, list[Finding]]:
+    """What the call returned, and the clauses that the handle broke."""
+    findings: list[Finding] = []
+    early = None
+    if how in _BEFORE_WAIT:
+        clause, observe = _BEFORE_WAIT[how]
+        try:
+            problem = observe(handle, patience)
+        except Raised as raised:
+            problem = f"cannot be used so: {error_text(raised.error)}"
+        if problem:
+            findings.append(Finding(clause, f"rank {rank}'s handle {problem}"))
+        else:
+            early = glimpse()
+    returned = library(handle.wait)
+    if early is not None and returned is None and not all(map(identical, early, glimpse())):
+        findings.append(
+            Finding("async.result", f"rank {rank}'s output changed after its {how} said it was over")
+        )
+    if _denies_completion(handle):
+        findings.append(Finding("async.completed", f"rank {rank}'s handle is not complete after its wait"))
+    return returned, findings
+
+
+def _denies_completion(handle: Handle) -> bool:
+    try:
+        return not library(handle.done)
+    except Raised as raised:
+        if isinstance(raised.error, NotImplementedError):
+            return False
+        raise
+
+
+def wait_again(handle: Handle, rank: int, changed: Callable[[], object], patience: float) -> list[Finding]:
+    """In a thread, since this is advisory and so must not hang the case."""
+    problems = ["did not return"]
+
+    def again() -> None:
+        try:
+            handle.wait()
+            problems[:] = ["wrote to a buffer"] if changed() else []
+        except Exception as error:
+            problems[:] = [f"raised {error_text(error)}"]
+
+    thread = threading.Thread(target=again, daemon=True)
+    thread.start()
+    thread.join(patience)
+    return [Finding("async.second_wait", f"rank {rank}'s second wait {problem}") for problem in problems]
+
+
+def _poll(handle: Handle, patience: float) -> str:
+    deadline = time.monotonic() + patience
+    while not library(handle.done):
+        if time.monotonic() > deadline:
+            return f"was not complete after {patience:g} s of polling"
+        time.sleep(0.0005)
+    return ""
+
+
+def _future(handle: Handle, patience: float) -> str:
+    library(lambda: handle.future().wait())
+    return ""
+
+
+def _callback(handle: Handle, patience: float) -> str:
+    called = threading.Event()
+    library(lambda: handle.future().add_done_callback(lambda _: called.set()))
+    return "" if called.wait(2 * patience) else f"ran no callback within {2 * patience:g} s"
+
+
+_BEFORE_WAIT: dict[str, tuple[str, Callable[[Handle, float], str]]] = {
+    "poll": ("async.polling", _poll),
+    "future": ("async.future", _future),
+    "callback": ("async.future", _callback),
+}

@@ -1,0 +1,138 @@
+"""From a result to its line in the results file."""
+
+import shlex
+from collections.abc import Iterable
+
+from conformance.execute.executor import Result, Runner
+from conformance.generate.signatures import axes_of, largest_buffer, main_step, signature
+from conformance.judge.coverage import checked_clauses
+from conformance.judge.timeline import detection_seconds, recovery_seconds, timeline
+from conformance.judge.verdict import Judgement, Problem, step_at
+from conformance.protocol.trace import Trace
+from conformance.spec.case import Call, Case, Step
+from conformance.spec.clauses import GRAVITY
+from conformance.suite.catalog import topic_of
+from reports.records import FAILING, CaseRecord, RankEvidence
+
+#: How many statements a message has at most, and how many ranks' evidence a record keeps.
+LINES = 6
+RANKS = 16
+
+
+def replay_command(runner: Runner, what: str, seed: int) -> str:
+    options, target = runner.options, runner.target
+    words = ["collconf", "replay", what, "--backend", target.spec, "--seed", str(seed)]
+    for option, values in (
+        ("--preload", options.preload),
+        ("--expect", options.expect),
+        ("--require", options.require),
+    ):
+        words += [word for value in values for word in (option, value)]
+    words += ["--capabilities", options.capabilities] if options.capabilities else []
+    words += ["--timeout-scale", f"{options.timeout_scale:g}"] if options.timeout_scale != 1 else []
+    settings = [f"{name}={shlex.quote(value)}" for name, value in target.description.library.settings.items()]
+    return " ".join([*settings, shlex.join(words)])
+
+
+def _message(case: Case, judgement: Judgement, problems: list[Problem]) -> str:
+    """One statement for each clause before a second for any, so that none is crowded out."""
+    seen: dict[str, int] = {}
+    ranked = []
+    for problem in problems:
+        seen[problem.clause] = seen.get(problem.clause, -1) + 1
+        step = step_at(case, problem.step)
+        named = len(case.calls) > 1 and isinstance(step, Call) and problem.verdict == "fail"
+        where = f"step {problem.step} ({step.op}): " if named and isinstance(step, Call) else ""
+        ranked.append((seen[problem.clause], where + problem.text))
+    lines = list(dict.fromkeys(text for _, text in sorted(ranked, key=lambda each: each[0])))
+    more = [f"and {len(lines) - LINES} more"] if len(lines) > LINES else []
+    reason = [] if judgement.problems else [judgement.skipped or judgement.refusal]
+    return "\n".join(filter(None, [*reason, *lines[:LINES], *more]))
+
+
+def _evidence(trace: Trace, problems: list[Problem]) -> list[RankEvidence]:
+    evidence = {
+        rank: RankEvidence(rank, "ok", host, output=trace.output.get(rank, ""))
+        for rank, host in trace.hosts.items()
+    }
+    for answer in trace.answers:
+        entry = evidence[answer.process]
+        if errors := [outcome.error for outcome in answer.outcomes if outcome.error]:
+            entry.outcome, entry.detail = "raised", entry.detail or errors[0]
+        if answer.state in ("hung", "died", "released"):
+            entry.outcome, entry.exit, entry.stack = answer.state, answer.exit, answer.stack
+    for victim in (
+        victim for fault, _ in trace.strikes if fault.kind != "storeloss" for victim in fault.victims
+    ):
+        evidence[victim].outcome = "victim"
+    for problem in reversed(problems):
+        if problem.verdict == "fail" and evidence[problem.process].outcome not in ("hung", "died"):
+            evidence[problem.process].outcome, evidence[problem.process].detail = "wrong", problem.text
+    kept = sorted(evidence.values(), key=lambda entry: (entry.outcome == "ok", not entry.output))[:RANKS]
+    return sorted(kept, key=lambda entry: entry.rank)
+
+
+def _clauses(problems: Iterable[Problem]) -> list[str]:
+    return list(dict.fromkeys(problem.clause for problem in problems))
+
+
+def _subject(case: Case, judgement: Judgement, problems: list[Problem]) -> Step | None:
+    if not case.steps:
+        return None
+    step = step_at(
+        case, problems[0].step if problems else judgement.refused_step if judgement.refusal else -1
+    )
+    return step if isinstance(step, Call) else main_step(case)
+
+
+def build_record(runner: Runner, result: Result, seed: int, seconds: float) -> tuple[CaseRecord, list[int]]:
+    """The record, and the known failures that excuse it."""
+    case, judgement, trace, known = result.case, result.judgement, result.trace, runner.known
+    excuses = known.excuses(case, judgement)
+    # What is new comes first, so that a known failure of the same case cannot hide it.
+    problems = sorted(judgement.problems, key=lambda problem: bool(known.excusing(case, judgement, problem)))
+    advisories = sorted(_clauses(judgement.advisories), key=GRAVITY.__getitem__)
+    subject = _subject(case, judgement, problems)
+    axes = axes_of(case, subject)
+    record = CaseRecord(
+        runner.target.spec,
+        case.id,
+        case.op,
+        case.device,
+        case.world_size,
+        judgement.verdict,
+        bool(excuses),
+        problems[0].clause if problems else None,
+        advisories,
+        _message(case, judgement, problems + judgement.advisories),
+        round(seconds, 5),
+        topic=topic_of(case),
+        axes=axes if axes["op"] != case.op else {name: value for name, value in axes.items() if name != "op"},
+        bytes=largest_buffer(case),
+        steps=len(case.steps),
+        seed=seed,
+        broken=_clauses(problems),
+        reason=" ".join(dict.fromkeys(known.entries[index].reason for index in excuses[:3])),
+        required=not set(advisories).isdisjoint(runner.options.require),
+        pool=result.pool,
+    )
+    notes = list(result.notes)
+    if record.verdict == "pass" and subject and not runner.capabilities.declares(signature(case, subject)):
+        notes.append("right, although the adapter does not declare it")
+    record.note = "; ".join(notes)
+    if record.verdict != "pass" or advisories:
+        record.replay = replay_command(runner, case.id, seed)
+    if trace and record.verdict != "skipped":
+        record.checked = sorted({*checked_clauses(case, judgement), *record.broken, *advisories})
+        if record.verdict in FAILING or advisories or trace.strikes or any(trace.output.values()):
+            record.ranks = _evidence(trace, problems)
+        record.mismatches = [
+            each for problem in problems + judgement.advisories for each in problem.mismatches
+        ][:12]
+        if trace.strikes:
+            record.timeline = timeline(trace, problems)
+            record.detection_seconds, record.recovery_seconds = (
+                detection_seconds(trace),
+                recovery_seconds(trace),
+            )
+    return record, excuses

@@ -1,0 +1,199 @@
+"""The account of one run: its results file, and what can be said only once all cases are in."""
+
+import os
+import platform
+import shlex
+import socket
+import time
+import uuid
+from collections import Counter, defaultdict
+from datetime import datetime, timezone
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+import psutil
+from msgspec.structs import replace
+
+from conformance.known.capability_files import Signature, signature_of, write_capabilities
+from conformance.known.failure_files import write_entries
+from conformance.known.failures import KnownFailures
+from conformance.options import Options
+from conformance.pool.target import Target
+from conformance.record.case_runner import Examined
+from conformance.record.results_file import ResultsFile
+from conformance.spec.clauses import CLAUSES
+from conformance.suite import catalog
+from reports.records import FAILING, SCHEMA, Backend, CaseRecord, EndRecord, Loaded, RunRecord
+
+#: A backend, and the place of an entry among its known failures.
+EntryKey = tuple[str, int]
+
+
+class Ledger:
+    def __init__(
+        self, results: ResultsFile, options: Options, targets: list[Target], filters: list[str]
+    ) -> None:
+        self.results, self.options = results, options
+        self.targets = {target.spec: target for target in targets}
+        self.filters = _filters(options) + filters
+        self.planned = 0
+        self.counts: Counter[str] = Counter()
+        self.unexpected: list[CaseRecord] = []
+        self.notes: list[str] = []
+        self._start, self._started = time.monotonic(), datetime.now(timezone.utc)
+        self._loaded: list[Loaded] = []
+        self._widest = 0
+        #: For each entry, the cases of its that passed; and the entries with a case that did not.
+        self._passed: dict[EntryKey, set[str]] = defaultdict(set)
+        self._in_force: set[EntryKey] = set()
+        self._stale: list[EntryKey] = []
+        self._offered: dict[bool, set[Signature]] = {True: set(), False: set()}
+
+    def _header(self) -> RunRecord:
+        targets = list(self.targets.values())
+        options = msgspec.to_builtins(self.options)
+        return RunRecord(
+            SCHEMA,
+            uuid.uuid4().hex,
+            self._started.isoformat(timespec="seconds"),
+            self.options.label,
+            {
+                "collconf": version("collective-conformance"),
+                "python": platform.python_version(),
+                "torch": targets[0].description.torch_version,
+            },
+            {
+                "host": socket.gethostname(),
+                "platform": platform.platform(),
+                "cpus": len(os.sched_getaffinity(0)),
+                "memory": psutil.virtual_memory().total,
+                "accelerators": sorted(
+                    {n for t in targets for names in t.description.devices.values() for n in names}
+                ),
+                "nodes": [node.name for node in targets[0].nodes],
+            },
+            {
+                name: options[name]
+                for name in options
+                if name not in ("cases", "exclude", "live", "debug_rank")
+            },
+            self.filters,
+            list(self.options.shard),
+            self.planned,
+            [Backend(target.spec, target.spec, target.description.library) for target in targets],
+            list(CLAUSES.values()),
+        )
+
+    def _append(self, record: CaseRecord | EndRecord) -> None:
+        if not self.results.started:
+            self.results.append(self._header())
+        self.results.append(record)
+
+    def enter(self, examined: Examined, loaded: list[Loaded]) -> None:
+        record = examined.record
+        if record.counterexample:
+            saved = shlex.quote(str(self.results.save_counterexample(record)))
+            record.replay = record.replay.replace(f"replay {record.case} ", f"replay {saved} ", 1)
+        self._append(record)
+        self.counts[record.verdict] += 1
+        self._widest = max(self._widest, record.world_size)
+        if record.unexpected:
+            self.unexpected.append(replace(record, ranks=[], mismatches=[], timeline=[], checked=[], axes={}))
+        for index in examined.matched + examined.excusing:
+            if record.verdict == "pass" and index not in examined.excusing:
+                self._passed[record.backend, index].add(record.case)
+            else:
+                self._in_force.add((record.backend, index))
+        # A longer program may have passed without the call, or been refused for another reason.
+        single = "scenario" not in record.axes and record.axes.get("form") != "self"
+        if single and record.verdict in ("pass", "unsupported", "error"):
+            self._offered[record.verdict == "pass"].add(signature_of({"op": record.op} | record.axes))
+        if examined.gave_up and examined.gave_up not in self.notes:
+            self.notes.append(examined.gave_up)
+        for each in loaded:
+            same = next((old for old in self._loaded if replace(old, ranks=each.ranks) == each), None)
+            if same:
+                same.ranks = sorted({*same.ranks, *each.ranks})
+            else:
+                self._loaded.append(each)
+
+    def find_stale(self) -> bool:
+        """An entry is stale if all of its cases ran and passed: those of the default profile too."""
+        partial = [text for text in self.filters if not text.startswith(("--world-sizes", "--devices"))]
+        if partial or self.options.shard:
+            return False
+        for spec, target in self.targets.items():
+            suspects = [
+                index
+                for index, entry in enumerate(target.known)
+                if self._passed[spec, index] and (spec, index) not in self._in_force
+                if not entry.varying and not entry.inherited
+            ]
+            if suspects and (self.options.profile == "smoke" or self.options.world_sizes):
+                known = KnownFailures([target.known[index] for index in suspects])
+                for case in catalog.profile_cases(Options(), target.devices, target.capabilities):
+                    for place in known.matching(case) if case.steps else ():
+                        if case.id not in self._passed[spec, suspects[place]]:
+                            self._in_force.add((spec, suspects[place]))
+            self._stale += [(spec, index) for index in suspects if (spec, index) not in self._in_force]
+        return any(not self.targets[spec].known[index].lenient for spec, index in self._stale)
+
+    def close(self, status: str, exit_code: int) -> None:
+        stale = []
+        for spec, index in self._stale:
+            entry = self.targets[spec].known[index]
+            text = f"{entry.origin}: all {len(self._passed[spec, index])} of its cases passed on {spec}: {entry.reason}"
+            if entry.lenient:
+                self.notes.append(f"a known failure is fixed in this build. {text}")
+            else:
+                stale.append(text)
+        nodes = next(iter(self.targets.values())).nodes
+        if 0 < self._widest < len(nodes):
+            unused = ", ".join(node.name for node in nodes[self._widest :])
+            self.notes.append(f"no rank ran on {unused}; --world-sizes all uses every slot")
+        seconds = round(time.monotonic() - self._start, 2)
+        self._append(
+            EndRecord(status, exit_code, seconds, dict(self.counts), stale, self.notes, self._loaded)
+        )
+
+    def write(self, write_expect: Path | None = None, write_capabilities: Path | None = None) -> list[str]:
+        """Write the files that were asked for, and say so."""
+        lines = []
+        if write_expect:
+            self._write_expect(write_expect)
+            lines.append(f"known failures: {write_expect}")
+        if write_capabilities:
+            self._write_capabilities(write_capabilities)
+            lines.append(f"capabilities: {write_capabilities}")
+        return lines
+
+    def _write_expect(self, path: Path) -> None:
+        several = len(self.targets) > 1
+        kept = [
+            replace(
+                entry,
+                backends=(spec,) if several else entry.backends,
+                varying=entry.varying or entry.inherited,
+            )
+            for spec, target in self.targets.items()
+            for index, entry in enumerate(target.known)
+            if (spec, index) not in self._stale
+        ]
+        write_entries(
+            path, kept, [record for record in self.unexpected if record.verdict in FAILING], several
+        )
+
+    def _write_capabilities(self, path: Path) -> None:
+        (target,) = self.targets.values()
+        write_capabilities(path, target.capabilities, self._offered[True], self._offered[False])
+
+
+def _filters(options: Options) -> list[str]:
+    filters = []
+    for flag, globs in (("--case", options.cases), ("--exclude", options.exclude)):
+        filters += [f"{flag} {glob}" for glob in globs[:10]]
+        filters += [f"{flag} and {len(globs) - 10} more"] if len(globs) > 10 else []
+    for flag, values in (("--world-sizes", options.world_sizes), ("--sizes", options.sizes)):
+        filters += [f"{flag} {','.join(map(str, values))}"] if values else []
+    return filters + (["--no-faults"] if options.no_faults else [])

@@ -1,0 +1,12 @@
+"""Every rank gets the root's input."""
+
+from conformance.spec.collectives.plan import RETURNING_APIS, Collective, Form, Plan, Site
+
+
+def _plain(at: Site) -> Plan:
+    return Plan((at.block(at.rank),), (at.block(at.root),), "same")
+
+
+COLLECTIVE = Collective(
+    "broadcast", {"plain": Form(_plain, "broadcast", (*RETURNING_APIS, "object"))}, rooted=True, in_place=True
+)

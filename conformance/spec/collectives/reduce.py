@@ -1,0 +1,12 @@
+"""The root gets the reduction of all inputs."""
+
+from conformance.spec.collectives.plan import REDUCED, TORCH_NN_APIS, Collective, Form, Plan, Site
+
+
+def _plain(at: Site) -> Plan:
+    return Plan((at.block(at.rank),), (at.block(REDUCED),) if at.rank == at.root else (), "same")
+
+
+COLLECTIVE = Collective(
+    "reduce", {"plain": Form(_plain, "reduce", TORCH_NN_APIS)}, reduces=True, rooted=True, in_place=True
+)

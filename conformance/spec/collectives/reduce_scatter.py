@@ -1,0 +1,72 @@
+"""Rank r gets the reduction of every rank's block r."""
+
+from collections.abc import Callable
+
+from conformance.spec.collectives.plan import (
+    COALESCED,
+    REDUCED,
+    RETURNING_APIS,
+    TORCH_NN_APIS,
+    Collective,
+    Form,
+    Plan,
+    Site,
+    concatenated,
+    stacked,
+)
+
+
+def _listed(rows: Callable[[Site, int], int | None]) -> Callable[[Site], Plan]:
+    def plan(at: Site) -> Plan:
+        inputs = tuple(at.block(at.rank, slot, rows(at, slot)) for slot in range(at.size))
+        return Plan(inputs, (at.block(REDUCED, at.rank, rows(at, at.rank)),))
+
+    return plan
+
+
+_plain = _listed(lambda at, slot: None)
+
+
+def _single(at: Site) -> Plan:
+    inputs, outputs = _plain(at)[:2]
+    return Plan((concatenated(inputs),), outputs)
+
+
+def _stacked(at: Site) -> Plan:
+    inputs, outputs = _plain(at)[:2]
+    return Plan((stacked(inputs),), outputs)
+
+
+def _inplace(at: Site) -> Plan:
+    return _single(at)._replace(aliasing="block")
+
+
+def _single_coalesced(at: Site) -> Plan:
+    tensors = range(COALESCED)
+    inputs = tuple(
+        concatenated(at.block(at.rank, k * at.size + slot, at.ragged(k)) for slot in range(at.size))
+        for k in tensors
+    )
+    return Plan(inputs, tuple(at.block(REDUCED, k * at.size + at.rank, at.ragged(k)) for k in tensors))
+
+
+COLLECTIVE = Collective(
+    "reduce_scatter",
+    {
+        "plain": Form(_plain, "reduce_scatter", TORCH_NN_APIS),
+        "single": Form(_single, "reduce_scatter_single", RETURNING_APIS, needs_rows=True),
+        "stacked": Form(_stacked, "reduce_scatter_single", rare=True),
+        "inplace": Form(_inplace, "reduce_scatter_single", needs_rows=True, aliased=True, rare=True),
+        "ragged": Form(_listed(Site.ragged), "reduce_scatter_ragged", needs_rows=True, rare=True),
+        "zerosplit": Form(_listed(Site.sparse), "reduce_scatter_ragged", needs_rows=True, rare=True),
+        "single_coalesced": Form(
+            _single_coalesced,
+            "reduce_scatter_single_coalesced",
+            ("functional", "autograd_functional"),
+            needs_rows=True,
+            rare=True,
+        ),
+    },
+    reduces=True,
+    per_rank=True,
+)

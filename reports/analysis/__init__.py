@@ -1,0 +1,1 @@
+"""What the results mean: findings, changes, history and notices."""

@@ -1,0 +1,221 @@
+"""What changed between two sets of runs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from reports.analysis.grouping import Group, Symptom, group
+from reports.analysis.notices import notices
+from reports.reading.columns import Build, Column, merge
+from reports.reading.files import Run
+from reports.records import CaseRecord
+from reports.states import is_failure, verdict_of
+from reports.text import one_line, plural
+
+
+@dataclass(frozen=True)
+class Kind:
+    heading: str
+    #: Whether the new result has a message and a replay command worth showing.
+    has_evidence: bool = False
+
+
+REGRESSION = Kind("Regressions", True)
+LOST_SUPPORT = Kind("Lost support", True)
+EXCUSED = Kind("Now known failures", True)
+NEW_FAILURE = Kind("Failures in cases that did not run before", True)
+OTHER_FAILURE = Kind("Failing in another way", True)
+DISAPPEARED = Kind("Disappeared")
+NEW_ADVISORY = Kind("New advisories", True)
+FIX = Kind("Fixes")
+GAINED_SUPPORT = Kind("Gained support")
+CLEARED_ADVISORY = Kind("Cleared advisories")
+_KINDS = (
+    REGRESSION,
+    LOST_SUPPORT,
+    EXCUSED,
+    NEW_FAILURE,
+    OTHER_FAILURE,
+    DISAPPEARED,
+    NEW_ADVISORY,
+    FIX,
+    GAINED_SUPPORT,
+    CLEARED_ADVISORY,
+)
+
+
+@dataclass(frozen=True)
+class Change(Group):
+    """Cases that changed in the same way. Each is its new record, or its old one if it has no other."""
+
+    @property
+    def title(self) -> str:
+        clauses = f" ({', '.join(self.clauses)})" if self.clauses else ""
+        return one_line(f"{self.symptom.kind[1]} in {self.ops}{clauses}", 400)
+
+
+@dataclass(frozen=True)
+class Section:
+    kind: Kind
+    #: Whether these changes make the diff exit with 1.
+    fails: bool
+    groups: list[Change]
+
+    @property
+    def size(self) -> int:
+        return sum(len(group.cases) for group in self.groups)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    new: Column | None
+    tally: str
+    sections: list[Section]
+
+
+@dataclass(frozen=True)
+class Diff:
+    warnings: list[str]
+    comparisons: list[Comparison]
+
+    @property
+    def regressions(self) -> int:
+        return sum(section.size for each in self.comparisons for section in each.sections if section.fails)
+
+    @property
+    def conclusion(self) -> str:
+        if not self.comparisons:
+            return "Nothing to compare."
+        return f"{plural(self.regressions, 'case')} regressed." if self.regressions else "No regressions."
+
+
+def compare(
+    old_runs: Sequence[Run], new_runs: Sequence[Run], *, allow_known: bool = False, strict: bool = False
+) -> Diff:
+    old, new = merge(old_runs), merge(new_runs)
+    warnings = [f"Old results: {notice.text}" for notice in notices(old_runs, old)]
+    warnings += [f"New results: {notice.text}" for notice in notices(new_runs, new)]
+    failing = {REGRESSION, LOST_SUPPORT, *([DISAPPEARED, NEW_FAILURE] if strict else [])}
+    comparisons = []
+    for before, after in _pairs(old, new):
+        comparisons.append(_comparison(before, after, failing, allow_known))
+        if before and after:
+            warnings += _caveats(before, after)
+    return Diff(warnings, comparisons)
+
+
+def _pairs(old: list[Column], new: list[Column]) -> list[tuple[Column | None, Column | None]]:
+    """Match columns by the most specific key that leaves no doubt; the rest stand alone."""
+    keys: list[Callable[[Build], object]] = [
+        lambda build: build,
+        lambda build: (build.backend, build.label, build.settings, build.hardware),
+        lambda build: (build.backend, build.label),
+        lambda build: (build.backend, build.version),
+        lambda build: build.backend,
+    ]
+    if len(old) == len(new) == 1:
+        return [(old[0], new[0])]
+    pairs: list[tuple[Column | None, Column | None]] = []
+    for key in keys:
+        for after in new:
+            olds = [column for column in old if key(column.build) == key(after.build)]
+            news = [column for column in new if key(column.build) == key(after.build)]
+            if len(olds) == len(news) == 1:
+                pairs.append((olds[0], after))
+                old = [column for column in old if column is not olds[0]]
+                new = [column for column in new if column is not after]
+    # One baseline against several candidates, or the reverse: comparing each pair misses no regression.
+    crossed = [(a, b) for a in old for b in new if a.build.backend == b.build.backend]
+    pairs += crossed
+    pairs += [(column, None) for column in old if not any(column is a for a, _ in crossed)]
+    pairs += [(None, column) for column in new if not any(column is b for _, b in crossed)]
+    return pairs
+
+
+def _caveats(old: Column, new: Column) -> Iterator[str]:
+    if old.build.backend != new.build.backend:
+        yield f"These are different backends: {old.title} and {new.title}."
+    elif old.build.version and _fingerprint(old) == _fingerprint(new):
+        yield (
+            f"{new.title}: both sides loaded the same build ({new.library}) with the same settings. "
+            "If you meant to compare two builds, one of the runs picked up the wrong one."
+        )
+    before, after = (column.nights[-1].runs[0].header.options for column in (old, new))
+    for option in ("profile", "seed"):
+        if option in before and option in after and before[option] != after[option]:
+            yield one_line(f"{new.title}: the {option} differs: {before[option]}, then {after[option]}.")
+    if old.cases.keys().isdisjoint(new.cases):
+        yield f"{new.title}: the two sides have no case in common."
+
+
+def _fingerprint(column: Column) -> object:
+    loaded = {(each.version, each.path, *sorted(each.settings.items())) for each in column.loaded}
+    return column.build.version, column.build.torch, loaded
+
+
+def _kind(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -> Kind | None:
+    if new is None or new.verdict == "skipped":
+        return DISAPPEARED if old and (old.verdict != "skipped") else None
+    if old is None or old.verdict == "skipped":
+        return NEW_FAILURE if new.unexpected else None
+    if is_failure(new):
+        if not is_failure(old):
+            return EXCUSED if allow_known and not new.unexpected else REGRESSION
+        if (old.verdict, old.clause or "") == (new.verdict, new.clause or ""):
+            return None
+        return REGRESSION if new.unexpected and not old.unexpected else OTHER_FAILURE
+    if old.verdict == "pass" and new.verdict == "unsupported":
+        return LOST_SUPPORT
+    if old.verdict == "unsupported" and new.verdict == "pass":
+        return GAINED_SUPPORT
+    if old.verdict != new.verdict:
+        return FIX
+    if set(new.advisories) - set(old.advisories):
+        return NEW_ADVISORY
+    return CLEARED_ADVISORY if set(old.advisories) - set(new.advisories) else None
+
+
+def _symptom(kind: Kind, old: CaseRecord | None, new: CaseRecord | None) -> Symptom:
+    change = " → ".join(verdict_of(side) if side else "not run" for side in (old, new))
+    clause = (new and new.clause) or (old and old.clause) or ""
+    if old and new and kind in (NEW_ADVISORY, CLEARED_ADVISORY):
+        clause = min(set(old.advisories) ^ set(new.advisories))
+        change = "advisory" if kind is NEW_ADVISORY else "no advisory"
+    if kind is DISAPPEARED:
+        # Where a run happened to stop is no pattern worth looking for.
+        return Symptom((kind.heading, change), "", indivisible=True)
+    return Symptom((kind.heading, change), clause)
+
+
+def _comparison(old: Column | None, new: Column | None, failing: set[Kind], allow_known: bool) -> Comparison:
+    before, after = (column.cases if column else {} for column in (old, new))
+    records = list((before | after).values())
+    changed: dict[Symptom, list[int]] = defaultdict(list)
+    steady = []
+    for row, record in enumerate(records):
+        sides = before.get(record.case), after.get(record.case)
+        if kind := _kind(*sides, allow_known):
+            changed[_symptom(kind, *sides)].append(row)
+        elif all(sides):
+            steady.append(row)
+    # A case that fails on both sides cannot show where a regression stops.
+    controls = [row for row in steady if records[row].verdict == "pass"]
+    changes = [Change(**vars(each)) for each in group(records, changed, controls)]
+    sections = [
+        Section(kind, kind in failing, own)
+        for kind in _KINDS
+        if (own := [change for change in changes if change.symptom.kind[0] == kind.heading])
+    ]
+    common = len(before.keys() & after.keys())
+    tally = f"{plural(common, 'case')} on both sides, {len(steady):,} of them unchanged"
+    for side, cases in (("old", before), ("new", after)):
+        if len(cases) > common:
+            tally += f"; {len(cases) - common:,} only in the {side} results"
+    return Comparison(f"{_side(old)} → {_side(new)}", new, f"{tally}.", sections)
+
+
+def _side(column: Column | None) -> str:
+    if column is None:
+        return "not run"
+    return column.title if column.build.version in column.title else f"{column.title}, {column.library}"

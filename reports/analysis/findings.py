@@ -1,0 +1,105 @@
+"""Hundreds of failing cases as the few faults behind them, the most harmful first."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from reports.analysis.grouping import Group, Symptom, family, group
+from reports.records import FAILING, CaseRecord
+from reports.states import STATES
+
+_HARM = ("silent wrong answer", "broken rule", "crash", "hang", "error", "advisory")
+_MAX_REASONS = 200
+_SILENT_TOPICS = ("values", "gradients", "refusal")
+
+
+@dataclass(frozen=True)
+class Finding(Group):
+    #: `unexpected`, `known` or `advisory`.
+    state: str
+    harm: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.harm} in {self.ops}"
+
+
+def findings(records: Sequence[CaseRecord]) -> list[Finding]:
+    """The findings among one column's records: unexpected ones first, then by harm and by extent."""
+    affected: dict[Symptom, list[int]] = defaultdict(list)
+    reasons = _reasons({record.reason for record in records})
+    joined = {text for text, parts in reasons.items() if len(parts) > 1}
+    # A case with several known faults comes last, when it is clear what each of them does by itself.
+    for row, record in sorted(enumerate(records), key=lambda each: each[1].reason in joined):
+        for symptom in _symptoms(record, reasons[record.reason]):
+            own = _as_alone(symptom, record, affected) if record.reason in joined else symptom
+            affected[own].append(row)
+    passing = [row for row, record in enumerate(records) if record.verdict == "pass"]
+    found = [_finding(each) for each in group(records, affected, passing)]
+    return sorted(found, key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))
+
+
+def _reasons(texts: set[str]) -> dict[str, list[str]]:
+    """The reasons in each text. A case that shows two known faults has both, joined by a space."""
+    single: list[str] = []
+    parts = {}
+    for text in sorted(texts, key=lambda text: (len(text), text)):
+        found = [reason for reason in single[:_MAX_REASONS] if f" {reason} " in f" {text} "]
+        rest = reduce(lambda left, reason: left.replace(reason, ""), found, text).strip()
+        parts[text] = [*found, rest] if rest or not found else found
+        # Only a whole sentence is safe to look for in another text.
+        if rest.endswith("."):
+            single.append(rest)
+    return parts
+
+
+def _symptoms(record: CaseRecord, reasons: list[str]) -> Iterator[Symptom]:
+    if record.verdict in FAILING:
+        state = "unexpected" if record.unexpected else "known"
+        for reason in [""] if record.unexpected else reasons:
+            yield Symptom(
+                (state, record.verdict, "" if reason else _sign(record)), record.clause or "", reason
+            )
+    else:
+        for clause in dict.fromkeys(record.advisories):
+            yield Symptom(
+                ("unexpected" if record.required else "advisory", "advisory", clause),
+                clause,
+                indivisible=True,
+            )
+
+
+def _as_alone(symptom: Symptom, record: CaseRecord, seen: Collection[Symptom]) -> Symptom:
+    """A record names its gravest clause, which may be the work of its other known fault."""
+    if symptom in seen or not symptom.reason:
+        return symptom
+    return next(
+        (own for own in seen if own.reason == symptom.reason and own.clause in record.broken), symptom
+    )
+
+
+def _sign(record: CaseRecord) -> str:
+    """How a rank died or what it raised: two signals, or two complaints, are two faults."""
+    if record.verdict == "crash":
+        return min((rank.exit for rank in record.ranks if rank.outcome == "died"), default="")
+    if record.verdict == "error":
+        return min((_gist(rank.detail) for rank in record.ranks if rank.outcome == "raised"), default="")
+    return ""
+
+
+def _gist(error: str) -> str:
+    """An exception's type and its first plain words, which leaves out shapes, dtypes, paths and times."""
+    kind, _, text = error[:400].partition(":")
+    words = [word for word in text.split() if re.fullmatch(r"[A-Za-z]+:?", word)]
+    return " ".join([kind, *words[:2]])
+
+
+def _finding(found: Group) -> Finding:
+    state, harm, _ = found.symptom.kind
+    if harm == "fail":
+        mostly_wrong = 2 * sum(bool(case.mismatches) for case in found.cases) > len(found.cases)
+        silent = mostly_wrong or family(found.symptom.clause) in _SILENT_TOPICS
+        harm = "silent wrong answer" if silent else "broken rule"
+    return Finding(**vars(found), state=state, harm=harm)

@@ -1,0 +1,85 @@
+"""What a reader must know before trusting the numbers: runs that were partial, cut off or mixed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from reports.reading.columns import Column, Night
+from reports.reading.files import Run
+from reports.text import listing, one_line, plural
+
+_ENDINGS = {
+    "stopped": "The run was stopped early, after a failure",
+    "interrupted": "The run was interrupted",
+    "aborted": "The run was aborted by a fault outside the library",
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    #: True when results are missing, so that no failures does not mean that all is well.
+    partial: bool = False
+
+
+def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
+    """Every notice once, naming the columns that it concerns unless it concerns them all."""
+    concerned: dict[Notice, list[str]] = defaultdict(list)
+    for column in columns:
+        for notice in dict.fromkeys(_about_column(column)):
+            concerned[notice].append(column.title)
+    found = [
+        notice if len(names) == len(columns) else Notice(f"{listing(names)}: {notice.text}", notice.partial)
+        for notice, names in concerned.items()
+    ]
+    for run in runs:
+        found += [Notice(warning) for warning in run.warnings]
+        if not run.cases and not run.header.backends:
+            found += [Notice(f"{one_line(str(run.path))} holds no results.", True), *_about_run(run)]
+    return sorted(dict.fromkeys(found), key=lambda notice: not notice.partial)
+
+
+def is_whole(night: Night) -> bool:
+    """Whether a night ran all of its profile to the end."""
+    return not any(notice.partial for notice in _about_night(night))
+
+
+def _about_column(column: Column) -> Iterator[Notice]:
+    yield from _about_night(column.nights[-1])
+    for night in column.nights[:-1]:
+        if shown := sum(column.cases[case] is record for case, record in night.cases.items()):
+            yield Notice(f"The latest run lacks {plural(shown, 'case')}, shown from the run of {night.when}.")
+    builds = sorted({one_line(f"{each.version} at {each.path}") for each in column.loaded})
+    if len(builds) > 1:
+        yield Notice(f"The ranks did not all load the same build: {listing(builds, limit=4)}.")
+
+
+def _about_run(run: Run) -> Iterator[Notice]:
+    planned, recorded = run.header.planned, len(run.cases)
+    progress = f"{recorded:,} of {planned:,} planned results" if planned else plural(recorded, "result")
+    if run.end is None:
+        yield Notice(f"The run was interrupted or is still going: it has {progress} and no end record.", True)
+    elif run.end.status != "finished":
+        ending = _ENDINGS.get(run.end.status, f"The run ended as {one_line(run.end.status, 40)}")
+        yield Notice(f"{ending}: it has {progress}.", True)
+    elif recorded < planned:
+        yield Notice(f"The run is incomplete: it has {progress}.", True)
+    if run.header.filters:
+        filters = one_line(" ".join(run.header.filters))
+        yield Notice(f"The run was filtered, so it covers only part of its profile: {filters}", True)
+    if run.end:
+        if stale := [one_line(entry, 400) for entry in run.end.stale]:
+            yield Notice(f"Listed as known failures, but now passing: {listing(stale, limit=4)}")
+        yield from (Notice(one_line(note, 400)) for note in run.end.notes[:10])
+
+
+def _about_night(night: Night) -> Iterator[Notice]:
+    for run in night.runs:
+        yield from _about_run(run)
+    if all(record.verdict == "skipped" for record in night.cases.values()):
+        yield Notice("No case was run.", True)
+    shard = night.runs[0].header.shard
+    if len(shard) == 2 and len(night.runs) < shard[1]:
+        present = [str(index) for index in sorted(run.header.shard[0] for run in night.runs)]
+        which = f"shard {present[0]}" if len(present) == 1 else f"shards {listing(present)}"
+        yield Notice(f"Part of the run is missing: this is only {which} of {shard[1]}.", True)

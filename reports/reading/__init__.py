@@ -1,0 +1,1 @@
+"""Reading results files into runs, and runs into the columns of a report."""

@@ -1,0 +1,1 @@
+"""The page, the Markdown, the badge, the CSV and the terminal summary."""
