@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from conformance.execute.executor import Runner
+from conformance.execute.executor import Executor
 from conformance.execute.startup import Backends
 from conformance.options import Options
 from conformance.suite import catalog
@@ -51,9 +51,9 @@ def per_case(directory: str, case: str = CASE, count: int = 4000, *more: str) ->
 
 def replacing_ranks() -> float:
     with contextlib.closing(Backends(["gloo"], Options())) as backends:
-        runner, case = Runner(backends.targets[0], Options()), catalog.build(CASE)
+        runner, case = Executor(backends.targets[0], Options()), catalog.build(CASE)
         runner.run(case, 0)
-        return statistics.median(timed(lambda: (runner.retire(), runner.run(case, 0))) for _ in range(15))
+        return statistics.median(timed(lambda: (runner.ranks.end(), runner.run(case, 0))) for _ in range(15))
 
 
 def stopping(directory: str, finished: int = 15_000) -> float:
@@ -101,10 +101,10 @@ def main(directory: str, extras: list[str]) -> None:
         }
         for _ in range(ROUNDS)
     ]
-    times = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
-    times["MultiProcessTestCase"] = peer("fresh", "1")
-    for name, seconds in times.items():
-        print(f"{name:40}{seconds * 1000:9.2f} ms{seconds / next(iter(times.values())):9.2f} x the floor")
+    deadlines = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+    deadlines["MultiProcessTestCase"] = peer("fresh", "1")
+    for name, seconds in deadlines.items():
+        print(f"{name:40}{seconds * 1000:9.2f} ms{seconds / next(iter(deadlines.values())):9.2f} x the floor")
     cold = statistics.median(
         collconf("run", f"--case={CASE}", f"--report-dir={directory}") for _ in range(ROUNDS)
     )

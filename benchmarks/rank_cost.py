@@ -8,9 +8,9 @@ import time
 import numpy as np
 import torch
 
-from conformance.rank.checked_call import Exchange
-from conformance.rank.invoke import Seat
-from conformance.spec.case import Call
+from conformance.rank.checked_call import CheckedCall
+from conformance.rank.invoke import RankCall
+from conformance.spec.axes import Call
 
 WORLDS = (4, 32, 1024)
 
@@ -19,11 +19,11 @@ def milliseconds(call: Call, world: int) -> float:
     best = float("inf")
     for seed in range(5):
         start = time.process_time()
-        exchange = Exchange(Seat(call, tuple(range(world)), 0, 0, (seed,), torch.device("cpu")))
-        for held in exchange.held:
+        checked = CheckedCall(RankCall(call, tuple(range(world)), 0, 0, (seed,), torch.device("cpu")))
+        for held in checked.held:
             if held.result:
-                held.slab.read()[:] = exchange.reference.content(held.result)
-        assert not exchange.finish(None)
+                held.guarded.read()[:] = checked.reference.content(held.result)
+        assert not checked.finish(None)
         best = min(best, time.process_time() - start)
     return 1000 * best
 

@@ -12,7 +12,7 @@ class HarnessError(Exception):
 
 
 def require_linux() -> None:
-    """Call this before importing what supervises processes, which elsewhere would fail less clearly."""
+    """Call this before importing the process code, which would fail with an obscure error on other systems."""
     if not sys.platform.startswith("linux"):
         raise UsageError(
             f"collconf runs ranks on Linux only, and this is {sys.platform}; report and diff work here"

@@ -12,10 +12,10 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from conformance.execute.executor import Runner
+from conformance.execute.executor import Executor
 from conformance.execute.startup import Backends
 from conformance.options import Options
-from conformance.record.case_runner import Examiner
+from conformance.record.case_runner import CaseRunner
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -103,15 +103,15 @@ def quirk():
 
 
 @pytest.fixture(scope="module")
-def examiner_of():
+def runner_of():
     """Starts a backend in this process, which is quicker than the command for many cases."""
     with contextlib.ExitStack() as stack:
 
         def start(spec, **options):
             backends = stack.enter_context(contextlib.closing(Backends([spec], Options(**options))))
-            runner = Runner(backends.targets[0], backends.options)
-            stack.callback(runner.close)
-            return Examiner(runner)
+            executor = Executor(backends.targets[0], backends.options)
+            stack.callback(executor.close)
+            return CaseRunner(executor)
 
         yield start
 

@@ -10,14 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conformance import Capabilities
-from conformance.disturb.inject import FAULTS
 from conformance.errors import UsageError
-from conformance.generate.covering import Axis, Space
-from conformance.generate.signatures import AXES, axes_of, largest_buffer, main_step
-from conformance.generate.topic import DEFAULT, WORLD_SIZES, Calls, Scope, form_axis
+from conformance.generate.covering import Factor, Space
+from conformance.generate.signatures import axes_of, largest_buffer, main_step
+from conformance.generate.topic import DEFAULT, WORLD_SIZES, CallSpace, Tier, form_factor
 from conformance.options import Options
+from conformance.spec.axes import AXES
 from conformance.spec.case import Case, Fault
 from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.faults import FAULTS
 from conformance.suite import catalog, faults, values
 
 
@@ -35,7 +36,11 @@ def test_every_id_builds_its_own_case_which_survives_json():
         assert re.fullmatch(r"[a-z0-9_./-]+", case_id)
         assert catalog.build(case_id) == case
         assert msgspec.json.decode(msgspec.json.encode(case), type=Case) == case
-        assert set(axes(case)) <= set(AXES)
+        assert set(axes(case)) <= {
+            *AXES,
+            "scenario",
+            *(name for _, each in catalog.SCENARIOS.values() for name in each.axes),
+        }
 
 
 def test_each_profile_contains_the_one_before_whatever_the_seed():
@@ -55,7 +60,7 @@ def test_sizes_and_ranks_of_the_profiles():
 def test_every_pair_is_in_a_case_that_nothing_else_masks(op):
     v = values
     listed = [
-        form_axis(op),
+        form_factor(op),
         v.OPERATOR,
         v.DTYPE,
         v.SIZE,
@@ -67,7 +72,7 @@ def test_every_pair_is_in_a_case_that_nothing_else_masks(op):
         v.MODE,
         v.ADDRESSING,
     ]
-    space = Calls(op, Scope(DEFAULT, "cpu", WORLD_SIZES[DEFAULT]), listed)
+    space = CallSpace(op, Tier(DEFAULT, "cpu", WORLD_SIZES[DEFAULT]), listed)
     covered = set()
     for case in profile().values():
         if case.op == op and catalog.topic_of(case) == "values":
@@ -81,7 +86,8 @@ def test_every_pair_is_in_a_case_that_nothing_else_masks(op):
 def test_widening_an_axis_adds_points_and_moves_none():
     def points(extra, added=()):
         space = Space(
-            [Axis("a", (1, 2), (3, *extra)), Axis("b", (1, 2, 3), masking=(4,)), Axis("c", (1, 2))], bool
+            [Factor("a", (1, 2), (3, *extra)), Factor("b", (1, 2, 3), masking=(4,)), Factor("c", (1, 2))],
+            bool,
         )
         return list(space.pairwise(added))
 

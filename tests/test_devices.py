@@ -1,4 +1,4 @@
-"""Placement, leasing and skipping, none of which needs a GPU."""
+"""Strides, leasing and skipping, none of which needs a GPU."""
 
 import queue
 import tempfile
@@ -27,8 +27,8 @@ def own_locks(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def gloo(examiner_of):
-    return examiner_of("gloo")
+def gloo(runner_of):
+    return runner_of("gloo")
 
 
 def lease(nodes, count):
@@ -75,9 +75,9 @@ def test_a_card_is_one_card_under_any_number(monkeypatch):
 )
 def test_a_case_that_needs_more_devices_than_there_are_is_skipped(gloo, exclusive, world, skipped):
     description = replace(
-        gloo.runner.target.description, capabilities=Capabilities(exclusive_devices=exclusive)
+        gloo.executor.target.description, capabilities=Capabilities(exclusive_devices=exclusive)
     )
-    target = replace(gloo.runner.target, description=description, nodes=[node("a", 0, 1)])
+    target = replace(gloo.executor.target, description=description, nodes=[node("a", 0, 1)])
     reason = not_possible(catalog.build(f"allreduce/sum-float32/cuda/w{world}"), target)
     assert reason == ("it needs 3 cuda devices, and there are 2" if skipped else "")
 
@@ -93,5 +93,5 @@ def test_device_trials_are_in_the_profile_of_an_accelerator_only():
 
 @pytest.mark.parametrize("trial", DEVICE_TRIALS)
 def test_a_trial_raises_no_alarm_where_all_work_is_synchronous(gloo, trial):
-    record = gloo.examine(catalog.build(f"device/allgather-{trial}-async/cpu/w2"), 0).record
+    record = gloo.run(catalog.build(f"device/allgather-{trial}-async/cpu/w2"), 0).record
     assert record.verdict == "pass" and DEVICE_TRIALS[trial] in record.checked

@@ -7,8 +7,8 @@ from conformance.data.elements import decode, encode
 from conformance.data.reference import Reference, reduce_rows
 from conformance.data.streams import input_streams
 from conformance.generate.calls import plan_of
-from conformance.rank.check_results import BufferJudge
-from conformance.spec.case import Call
+from conformance.rank.check_results import ResultChecker
+from conformance.spec.axes import Call
 from conformance.spec.dtypes import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -91,7 +91,7 @@ def through(bits, dtype, narrow):
 def test_explanation(call, spoil, clause, says):
     reference = Reference(input_streams(call, len(MEMBERS), (0,)))
     output = plan_of(call, 0, len(MEMBERS)).outputs[0]
-    right, judge = reference.content(output), BufferJudge(call, MEMBERS, 0, reference, "")
+    right, judge = reference.content(output), ResultChecker(call, MEMBERS, 0, reference, "")
     wrong = spoil(np.ascontiguousarray(reference.streams.bits[:, :30]), right)
     (finding,) = judge.result("output", output, wrong, ~right, in_place=False)
     assert finding.clause == clause and says in finding.text and finding.text.startswith("rank 4 output[")
@@ -111,5 +111,5 @@ def test_a_wrong_value_is_put_down_to_strides_only_if_there_are_any(layout, clau
     reference = Reference(input_streams(call, 3, (0,)))
     (output,) = plan_of(call, 0, 3).outputs
     wrong = reference.content(output) ^ np.uint32(1 << 30)
-    findings = BufferJudge(call, MEMBERS, 0, reference, "").result("output", output, wrong, None, False)
+    findings = ResultChecker(call, MEMBERS, 0, reference, "").result("output", output, wrong, None, False)
     assert [finding.clause for finding in findings] == [clause]

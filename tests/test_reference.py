@@ -15,11 +15,11 @@ from conformance.data.elements import decode, differ, encode
 from conformance.data.reference import Reference, adjoint, reduce_rows
 from conformance.data.streams import Streams, cycle, input_streams, upstream_streams
 from conformance.data.tolerance import grade
-from conformance.execute.prefetch import Forecast
-from conformance.generate.calls import flaw, plan_of
+from conformance.execute.prefetch import Prefetch
+from conformance.generate.calls import plan_of, why_invalid
 from conformance.generate.keys import case_key
 from conformance.rank.references import References
-from conformance.spec.case import Call
+from conformance.spec.axes import Call
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.collectives.plan import REDUCED, Buffer, Piece, Plan
 from conformance.spec.dtypes import BITWISE, DTYPES, OPERATORS, VALUES, can_reduce, has_values
@@ -254,7 +254,7 @@ def test_the_adjoint_equals_autograd_in_one_process(which, op, size, local, seed
         "n4",
         root=(size - 1) * collective.rooted,
     )
-    assert not flaw(call, size)
+    assert not why_invalid(call, size)
     inputs, upstream = input_streams(call, size, (seed,)), upstream_streams(call, size, (seed,))
     x = torch.tensor(decode(inputs.bits, inputs.dtype), requires_grad=True)
     reduced = {"sum": x.sum, "avg": x.mean, "product": x.prod, "min": x.amin, "max": x.amax}[call.operator](0)
@@ -317,7 +317,7 @@ def test_a_reference_from_a_forecast_is_the_one_that_its_case_would_make():
     queue = [
         (catalog.build(f"allreduce/{op}-float32/cpu/w3"), seed) for op in ("sum", "max") for seed in (0, 1)
     ]
-    calls = Forecast(queue).calls(3)
+    calls = Prefetch(queue).calls(3)
     assert calls == [(case.steps[0], (*case_key(seed, case.id), 0)) for case, seed in queue[1:]]
     references = References()
     references.prepare(calls, 3)

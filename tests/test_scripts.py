@@ -40,22 +40,22 @@ PASSING = [
 
 
 @pytest.fixture(scope="module")
-def gloo(examiner_of):
-    return examiner_of("gloo")
+def gloo(runner_of):
+    return runner_of("gloo")
 
 
 def run_script(gloo, case_id, directory):
     case, path = catalog.build(case_id), directory / "script.py"
-    record = gloo.examine(case, 0).record
-    write_script(path, case, record, gloo.runner.target, gloo.runner.options)
+    record = gloo.run(case, 0).record
+    write_script(path, case, record, gloo.executor.target, gloo.executor.options)
     assert "conformance" not in path.read_text() and "backends" not in path.read_text()
     return record, subprocess.run([sys.executable, "-I", path], capture_output=True, text=True, timeout=300)
 
 
 def test_every_known_failure_has_a_case_here(gloo):
-    excusing = {index for case_id in FAILING for index in gloo.examine(catalog.build(case_id), 0).excusing}
-    late = gloo.runner.known.matching(catalog.build("fault/broadcast-late-formation-leaf/cpu/w3"))
-    assert excusing | set(late) == set(range(len(gloo.runner.known.entries)))
+    excusing = {index for case_id in FAILING for index in gloo.run(catalog.build(case_id), 0).excusing}
+    late = gloo.executor.known.matching(catalog.build("fault/broadcast-late-formation-leaf/cpu/w3"))
+    assert excusing | set(late) == set(range(len(gloo.executor.known.entries)))
 
 
 def test_the_one_known_fault_case_has_a_script_of_its_own():

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 
 from conformance.generate import strategies
-from conformance.generate.calls import flaw
-from conformance.spec.case import Call, Case, Wait
+from conformance.generate.calls import why_invalid
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, Wait
 
 SEARCH = "search/allreduce-fixed/cpu/w2"
 
@@ -34,7 +35,7 @@ def test_a_program_has_valid_calls_and_waits_once_for_each_handle(steps):
     case, flying = Case("", "programs", 4, steps), set()
     for step in steps:
         if isinstance(step, Call):
-            assert flaw(step, len(case.ranks(step.group))) is None
+            assert why_invalid(step, len(case.ranks(step.group))) is None
             flying |= {step.handle} - {0}
         elif isinstance(step, Wait):
             flying.remove(step.handle)

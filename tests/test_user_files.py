@@ -15,7 +15,8 @@ from conformance.judge.verdict import Judgement, Problem
 from conformance.known.capability_files import measured, read_capabilities, signature_of
 from conformance.known.failure_files import applicable, read_entries
 from conformance.known.failures import Entry, KnownFailures
-from conformance.spec.case import Call, Case, MakeGroup
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, MakeGroup
 from conformance.suite import catalog
 
 KNOWN = """\

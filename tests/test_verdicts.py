@@ -13,21 +13,21 @@ HANGING = ("n103", "n108")
 
 
 @pytest.fixture(scope="module")
-def moody(examiner_of, tmp_path_factory):
+def moody(runner_of, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("ranks"))
-        return examiner_of(f"{FIXTURES / 'quirks.py'}:Moody")
+        return runner_of(f"{FIXTURES / 'quirks.py'}:Moody")
 
 
 @pytest.fixture
 def examine(moody):
     def examine(case_id):
         # Only a case that is meant to hang gets a short deadline, which a busy machine could miss.
-        usual = moody.runner.options
+        usual = moody.executor.ranks.options
         with pytest.MonkeyPatch.context() as patch:
             if any(word in case_id for word in HANGING):
-                patch.setattr(moody.runner, "options", replace(usual, timeout_scale=0.1))
-            return moody.examine(catalog.build(case_id), 0).record
+                patch.setattr(moody.executor.ranks, "options", replace(usual, timeout_scale=0.1))
+            return moody.run(catalog.build(case_id), 0).record
 
     return examine
 
@@ -65,18 +65,18 @@ def test_verdict(examine, words, verdict, clause, advisories, says):
         assert "in forever" in record.ranks[2].stack and "in all_reduce" in record.ranks[0].stack
 
 
-def test_a_rank_that_allocates_without_end_is_ended(examiner_of, quirk):
+def test_a_rank_that_allocates_without_end_is_ended(runner_of, quirk):
     # With the full deadline, since a machine may take seconds to hand out this much memory.
-    examiner = examiner_of(quirk("Moody"), rank_memory=2**30)
-    record = examiner.examine(catalog.build("allreduce/sum-float32-n111/cpu/w3"), 0).record
+    runner = runner_of(quirk("Moody"), rank_memory=2**30)
+    record = runner.run(catalog.build("allreduce/sum-float32-n111/cpu/w3"), 0).record
     assert (record.verdict, record.advisories) == ("crash", []) and "see --rank-memory" in record.message
-    assert examiner.examine(catalog.build(PLAIN), 0).record.verdict == "pass"
+    assert runner.run(catalog.build(PLAIN), 0).record.verdict == "pass"
 
 
-def test_lazy_imports_are_made_before_the_call_that_needs_them(examiner_of, quirk):
-    examiner = examiner_of(quirk("Lazy"))
+def test_lazy_imports_are_made_before_the_call_that_needs_them(runner_of, quirk):
+    runner = runner_of(quirk("Lazy"))
     plain, functional = catalog.build(PLAIN), catalog.build("allreduce/functional-sum-float32/cpu/w3")
-    records = [examiner.examine(plain, 0, (functional, 0)).record, examiner.examine(functional, 0).record]
+    records = [runner.run(plain, 0, (functional, 0)).record, runner.run(functional, 0).record]
     assert [record.verdict for record in records] == ["pass", "pass"]
 
 
@@ -91,7 +91,7 @@ def test_ranks_stay_warm_through_passes_and_clean_refusals(examine):
 def test_a_case_that_is_begun_early_keeps_its_own_verdict_and_output(moody):
     sizes = (30, 114, 30, 101, 30, 102, 30, 104, *(30, 114) * 100)
     queue = [(catalog.build(f"allreduce/sum-float32-n{n}/cpu/w3".replace("-n30", "")), 0) for n in sizes]
-    records = [moody.examine(*each, following).record for each, following in zip_longest(queue, queue[1:])]
+    records = [moody.run(*each, following).record for each, following in zip_longest(queue, queue[1:])]
     assert [r.verdict for r in records] == [
         {101: "fail", 102: "crash", 104: "error"}.get(n, "pass") for n in sizes
     ]
@@ -100,9 +100,9 @@ def test_a_case_that_is_begun_early_keeps_its_own_verdict_and_output(moody):
 
 def test_a_wrong_guess_at_the_next_case_changes_nothing(moody):
     plain, wrong = catalog.build(PLAIN), catalog.build("allreduce/sum-float32-n101/cpu/w3")
-    moody.examine(plain, 0, following=(wrong, 0))
-    assert moody.examine(plain, 0, following=(plain, 0)).record.verdict == "pass"
-    assert moody.examine(wrong, 0).record.verdict == "fail"
+    moody.run(plain, 0, following=(wrong, 0))
+    assert moody.run(plain, 0, following=(plain, 0)).record.verdict == "pass"
+    assert moody.run(wrong, 0).record.verdict == "fail"
 
 
 def test_right_but_undeclared_is_a_pass_with_a_note(examine):
@@ -177,6 +177,7 @@ def test_a_fault_that_does_not_land_is_skipped_and_never_a_pass(examine, monkeyp
 
     monkeypatch.setattr(timing, "_await_transfer", miss)
     record = examine("fault/broadcast-kill-transfer-leaf/cpu/w2")
-    assert (record.verdict, record.message) == ("skipped", "the fault did not land: too slow") and len(
-        attempts
-    ) > 1
+    assert (record.verdict, record.message) == (
+        "skipped",
+        "the fault did not run_with_fault: too slow",
+    ) and len(attempts) > 1

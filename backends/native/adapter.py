@@ -14,7 +14,7 @@ import torch.distributed as dist
 from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, COMPLEX, FLOATS, INTEGERS, contiguous
 from backends.interfaces import keep_on_loopback
 from backends.native.calls import NativeGroup
-from backends.native_script import script
+from backends.native.source_text import script
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
 
 KNOWN = Path(__file__).parent

@@ -5,12 +5,16 @@ is `unsupported`; undeclared but right is a `pass` with a note.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
+import msgspec
 from msgspec import Struct
 
+from conformance.spec.axes import AXES, DECLARABLE
+from conformance.spec.collectives import COLLECTIVES, CORE
+
 ANY = ("*",)
-CORE = ("allreduce", "allgather", "alltoall", "broadcast", "reduce_scatter", "sendrecv")
 
 #: A library without one of these may hang or mix data up when asked for it, so those cases are not tried.
 Promise = Literal[
@@ -23,57 +27,49 @@ Promise = Literal[
 ]
 
 
-class _Rule(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+#: The order of positional arguments, which is released. Newer axes follow these.
+_FIRST = ("op", "form", "api", "dtype", "operator", "layout", "shape", "mode", "scope", "upstream", "values")
+_NAMES = tuple(dict.fromkeys((*_FIRST, *DECLARABLE)))
+
+if TYPE_CHECKING:
+
+    class _Plainest(Struct, frozen=True):
+        def __init__(self, *values: tuple[str, ...], **axes: tuple[str, ...]) -> None: ...
+        def __getattr__(self, axis: str) -> tuple[str, ...]: ...
+
+    _Every = _Plainest
+else:
+    _PLAINEST = {name: (AXES[name].default,) for name in _NAMES} | {"op": CORE, "values": ANY}
+    _rule = partial(msgspec.defstruct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
+    _Plainest = _rule("_Plainest", [(name, tuple[str, ...], _PLAINEST[name]) for name in _NAMES])
+    _Every = _rule("_Every", [(name, tuple[str, ...], ANY) for name in _NAMES])
+
+
+class Support(_Plainest, frozen=True):
+    """Every combination of these values works. Each argument is an axis, with a tuple of its values.
+
+    An axis that is left out has only its plainest value, except that `op` has the six core collectives and
+    `values` has all. docs/adapters.md lists the axes.
+    """
+
     def matches(self, signature: Mapping[str, str]) -> bool:
         """An axis that the call does not have, such as a broadcast's operator, does not matter."""
-        for axis in self.__struct_fields__:
-            values = getattr(self, axis)
-            if axis in signature and signature[axis] not in values and "*" not in values:
-                return False
-        return True
+        if (
+            (collective := COLLECTIVES.get(signature.get("op", "")))
+            and collective.optional
+            and collective.name not in self.op
+        ):
+            return False
+        given = ((signature[axis], getattr(self, axis)) for axis in _NAMES if axis in signature)
+        return all(value in values or "*" in values for value, values in given)
 
 
-class Support(_Rule, frozen=True):
-    """Every combination of these values works. An axis that is left out has only its plainest value."""
-
-    #: Collectives, and `data_parallel`.
-    op: tuple[str, ...] = CORE
-    form: tuple[str, ...] = ("plain",)
-    api: tuple[str, ...] = ("plain",)
-    dtype: tuple[str, ...] = ("float32",)
-    operator: tuple[str, ...] = ("sum",)
-    layout: tuple[str, ...] = ("contiguous",)
-    #: `ordinary`, `scalar` or `empty`.
-    shape: tuple[str, ...] = ("ordinary",)
-    #: `blocking` or `async`.
-    mode: tuple[str, ...] = ("blocking",)
-    #: `world`; `sub`; `duplicate`, a sub-group with the same ranks as the world or another sub-group; or
-    #: `members_only`, a sub-group that only its members create.
-    scope: tuple[str, ...] = ("world",)
-    #: The layout of the gradient that backward starts from.
-    upstream: tuple[str, ...] = ("contiguous",)
-    #: The kinds of values, or of objects.
-    values: tuple[str, ...] = ANY
-
-
-class Refusal(_Rule, frozen=True):
+class Refusal(_Every, frozen=True):
     """An exception to what is supported. An axis that is left out has every value."""
-
-    op: tuple[str, ...] = ANY
-    form: tuple[str, ...] = ANY
-    api: tuple[str, ...] = ANY
-    dtype: tuple[str, ...] = ANY
-    operator: tuple[str, ...] = ANY
-    layout: tuple[str, ...] = ANY
-    shape: tuple[str, ...] = ANY
-    mode: tuple[str, ...] = ANY
-    scope: tuple[str, ...] = ANY
-    upstream: tuple[str, ...] = ANY
-    values: tuple[str, ...] = ANY
 
     def matches(self, signature: Mapping[str, str]) -> bool:
         """A refusal of some operators says nothing about a call that has none."""
-        named = (axis for axis in self.__struct_fields__ if "*" not in getattr(self, axis))
+        named = (axis for axis in _NAMES if "*" not in getattr(self, axis))
         return all(signature.get(axis) in getattr(self, axis) for axis in named)
 
 
@@ -96,8 +92,8 @@ class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     reconfigure: Literal["none", "address", "handles"] = "none"
     #: The shortest timeout, in seconds, under which the library still forms a healthy world.
     shortest_timeout: float = 1.0
-    #: Starting ranks takes seconds. Cases that cost a restart then move: faults and misuse up one profile,
-    #: and whatever matches `refuses` to nightly.
+    #: Starting ranks takes seconds. Cases that restart ranks then run less often: faults and misuse move up
+    #: one profile, and calls that match `refuses` move to nightly.
     slow_start: bool = False
 
     def refused(self, signature: Mapping[str, str]) -> bool:

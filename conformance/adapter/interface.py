@@ -213,7 +213,8 @@ class Adapter:
     library: str = ""
     #: Shown when the library cannot be imported.
     install: str = ""
-    #: A TOML file of known failures. Of several, all but the first are inherited, and never go stale.
+    #: A TOML file of known failures. With several files, only the first belongs to this adapter. Entries in
+    #: the others are not reported as stale when their cases pass.
     known_failures: Path | tuple[Path, ...] = ()
     #: Globs for the environment variables that tune the library; their values go into the results.
     settings: tuple[str, ...] = ()

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from conformance.data.values import Dice
+from conformance.data.values import RandomMatrix
 from conformance.generate.keys import Key
 
 
 def make_object(kind: str, key: Key, rank: int, slot: int, size: int) -> Any:
-    number = int(Dice((*key, rank, slot), 1, 1).column(2**40)[0])
+    number = int(RandomMatrix((*key, rank, slot), 1, 1).column(2**40)[0])
     if kind == "integer":
         # Odd and above 2**53, so that neither float32 nor float64 holds it; a sum still fits in 64 bits.
         return (2**53 + 2 * number + 1) * (-1 if rank % 2 else 1)

@@ -1,6 +1,7 @@
 """The right result of a call, from the routing table and plain arithmetic. It uses no collective library."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -62,12 +63,14 @@ def reduce_rows(bits: Array, dtype: DType, operator: str) -> Array:
 class Reference:
     """The content of any buffer of one call."""
 
-    def __init__(self, streams: Streams) -> None:
+    def __init__(self, streams: Streams, contributors: int | None = None) -> None:
         self.streams = streams
+        #: The streams that are reduced.
+        self.terms = streams if contributors is None else replace(streams, bits=streams.bits[:contributors])
 
     @cached_property
     def reduced(self) -> Array:
-        return reduce_rows(self.streams.bits, self.streams.dtype, self.streams.operator)
+        return reduce_rows(self.terms.bits, self.streams.dtype, self.streams.operator)
 
     def content(self, buffer: Buffer) -> Array:
         """Flat, in logical order."""

@@ -10,12 +10,12 @@ from math import prod
 import numpy as np
 
 from conformance.data.elements import Array, encode
-from conformance.data.values import Dice, craft
-from conformance.generate.calls import has_gradient, operator_of, shape_of
+from conformance.data.values import RandomMatrix, make_values
+from conformance.generate.calls import form_of, has_gradient, operator_of, shape_of
 from conformance.generate.keys import Key
-from conformance.spec.case import Call
+from conformance.spec.axes import Call
 from conformance.spec.collectives import COLLECTIVES
-from conformance.spec.collectives.plan import COALESCED, Site
+from conformance.spec.collectives.plan import Site
 from conformance.spec.dtypes import DTYPES, DType
 from conformance.spec.sizes import PERIOD
 
@@ -44,29 +44,29 @@ def cycle(period: Array, start: int, length: int) -> Array:
 def _period(call: Call, size: int, layout: str) -> int:
     shape = shape_of(call, size)
     if layout == "expanded":
-        # Its rows are all the same memory, so every rank's data repeats from row to row.
+        # An expanded tensor's rows share their memory, so every rank's data repeats from row to row.
         return max(shape[-1], 1) if len(shape) > 1 else 1
-    slots = size if COLLECTIVES[call.op].per_rank else 8 if call.op == "sendrecv" else 1
-    slots *= COALESCED if "coalesced" in call.form else 1
+    slots = size if COLLECTIVES[call.op].per_rank else 8 if call.collective.point_to_point else 1
+    slots *= form_of(call).tensors
     room = (Site(0, size, 0, shape).rows + 3) * prod(shape[1:])
     # Every rank makes the streams of all, so in a large group they are shorter.
     return max(1, min(PERIOD if size <= 32 else 251, slots * room))
 
 
 def _streams(key: Key, dtype: DType, operator: str, values: str, size: int, period: int) -> Streams:
-    dice = Dice(key, size, period * dtype.parts)
-    bits = encode(craft(dice, dtype, operator, values), dtype)
+    rng = RandomMatrix(key, size, period * dtype.parts)
+    bits = encode(make_values(rng, dtype, operator, values), dtype)
     if values == "nan" and not operator and dtype.has_infinity and not dtype.part:
-        bits = _with_payloads(bits, dice, dtype)
+        bits = _with_payloads(bits, rng, dtype)
     return Streams(dtype, operator, values, bits)
 
 
-def _with_payloads(bits: Array, dice: Dice, dtype: DType) -> Array:
+def _with_payloads(bits: Array, rng: RandomMatrix, dtype: DType) -> Array:
     """Moved NaNs get any payload, signalling ones too, which arithmetic on the way would change."""
     word = bits.dtype.type
     fraction = word(2 ** (dtype.precision - 1) - 1)
     exponent = word(2 ** (8 * dtype.itemsize - 1) - 1) ^ fraction
-    payloads = dice.raw().astype(word) | exponent | word(1)
+    payloads = rng.raw().astype(word) | exponent | word(1)
     return np.where(bits & exponent == exponent, payloads, bits)
 
 
@@ -76,7 +76,9 @@ def input_streams(call: Call, size: int, key: Key) -> Streams:
         return _streams(key, dtype, operator, call.values, size, period)
     streams = _streams(key, dtype, operator, "small", size, period)
     if call.values == "zeros":
-        streams.bits[Dice((*key, 2), size, period).each(size + 1) == 0] = np.zeros(1, streams.bits.dtype)
+        streams.bits[RandomMatrix((*key, 2), size, period).each(size + 1) == 0] = np.zeros(
+            1, streams.bits.dtype
+        )
     return streams
 
 

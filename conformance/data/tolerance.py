@@ -1,4 +1,4 @@
-"""How far a reduction may be from the reference: a derived rounding bound, and the advisory clauses."""
+"""How far a reduction may be from the reference: a derived rounding bound, and what is only an advisory."""
 
 import numpy as np
 

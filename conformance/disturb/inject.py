@@ -1,9 +1,10 @@
-"""The faults: how each is applied to our own processes, confirmed, and lifted."""
+"""Killing, stopping and partitioning our own ranks, and confirming that it took effect."""
 
 import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from conformance.pool.pool import CannotRunHere, Pool
@@ -12,24 +13,24 @@ from conformance.protocol.trace import Phase
 
 
 class Missed(Exception):
-    """The fault did not land where the case says."""
+    """The fault did not run_with_fault where the case says."""
 
 
 @dataclass
-class Blow:
+class Injection:
     """One application of a fault."""
 
     pool: Pool
     victims: tuple[int, ...]
     others: tuple[int, ...]
     #: How long to wait for it to take effect.
-    patience: float
+    seconds: float
     #: The connections that a partition has cut.
     cut: list[tuple[str, str]]
 
     def await_all(self, reached: Callable[[m.Status], bool], what: str) -> None:
         for victim in self.victims:
-            if not reached(self.pool.await_status(victim, reached, self.patience)):
+            if not reached(self.pool.await_status(victim, reached, self.seconds)):
                 raise Missed(f"rank {victim} did not {what}")
 
     def signal(self, number: int) -> None:
@@ -37,47 +38,37 @@ class Blow:
             self.pool.processes[victim].signal(number)
 
     def order(self, what: Literal["exit", "raise", "abort", "disconnect"]) -> Phase:
-        phase = Phase(what, "broken", (), allowance=self.patience)
+        phase = Phase(what, "broken", (), deadline=self.seconds)
         for victim in self.victims:
             self.pool.send(phase, victim, m.Do(what, 0), 0)
         self.pool.collect(phase, release=False)
         return phase
 
 
-def _kill(blow: Blow) -> None:
-    blow.signal(signal.SIGKILL)
-    blow.await_all(lambda status: bool(status.exit), "die")
+def _kill(injection: Injection) -> None:
+    injection.signal(signal.SIGKILL)
+    injection.await_all(lambda status: bool(status.exit), "die")
 
 
-def _stop(blow: Blow) -> None:
-    blow.signal(signal.SIGSTOP)
-    blow.await_all(lambda status: status.stopped, "stop")
+def _stop(injection: Injection) -> None:
+    injection.signal(signal.SIGSTOP)
+    injection.await_all(lambda status: status.stopped, "stop")
 
 
-def resume(blow: Blow) -> None:
-    blow.signal(signal.SIGCONT)
+def _end_interpreter(injection: Injection, what: Literal["exit", "raise"]) -> None:
+    if any(answer.state != "died" for answer in injection.order(what).answers.values()):
+        raise Missed("the victim's interpreter did not exit")
 
 
-def _ending(what: Literal["exit", "raise"]) -> Callable[[Blow], None]:
-    def strike(blow: Blow) -> None:
-        if any(answer.state != "died" for answer in blow.order(what).answers.values()):
-            raise Missed("the victim's interpreter did not exit")
-
-    return strike
-
-
-def _withdrawing(what: Literal["abort", "disconnect"]) -> Callable[[Blow], None]:
-    def strike(blow: Blow) -> None:
-        for answer in blow.order(what).answers.values():
-            if any(outcome.absent for outcome in answer.outcomes):
-                raise NotImplementedError(f"the adapter has no {what}")
-            if answer.state == "hung" or answer.raised:
-                errors = "".join(outcome.error for outcome in answer.outcomes)
-                raise Missed(
-                    f"rank {answer.process}'s {what} {f'raised {errors}' if errors else 'did not return'}"
-                )
-
-    return strike
+def _withdraw(injection: Injection, what: Literal["abort", "disconnect"]) -> None:
+    for answer in injection.order(what).answers.values():
+        if any(outcome.absent for outcome in answer.outcomes):
+            raise NotImplementedError(f"the adapter has no {what}")
+        if answer.state == "hung" or answer.raised:
+            errors = "".join(outcome.error for outcome in answer.outcomes)
+            raise Missed(
+                f"rank {answer.process}'s {what} {f'raised {errors}' if errors else 'did not return'}"
+            )
 
 
 def _connections(pool: Pool, processes: tuple[int, ...]) -> set[tuple[str, str]]:
@@ -87,27 +78,27 @@ def _connections(pool: Pool, processes: tuple[int, ...]) -> set[tuple[str, str]]
     return {connection for answer in answers for connection in answer.connections}
 
 
-def _filter(blow: Blow, drop: bool) -> None:
-    for session, names in blow.pool.by_session((*blow.victims, *blow.others)).items():
-        if error := session.ask(m.FilterSockets(list(names), blow.cut, drop)).error:
+def _filter(injection: Injection, drop: bool) -> None:
+    for session, names in injection.pool.by_session((*injection.victims, *injection.others)).items():
+        if error := session.ask(m.FilterSockets(list(names), injection.cut, drop)).error:
             raise CannotRunHere(f"this machine cannot partition ({error}); try it under `unshare -Urn`")
 
 
-def _partition(blow: Blow) -> None:
-    theirs = _connections(blow.pool, blow.others)
-    for local, remote in _connections(blow.pool, blow.victims):
+def _partition(injection: Injection) -> None:
+    theirs = _connections(injection.pool, injection.others)
+    for local, remote in _connections(injection.pool, injection.victims):
         if (remote, local) in theirs:
-            blow.cut += [(local, remote), (remote, local)]
-    if not blow.cut:
+            injection.cut += [(local, remote), (remote, local)]
+    if not injection.cut:
         raise CannotRunHere("the ranks have no TCP connections to each other that could be cut")
-    _filter(blow, drop=True)
+    _filter(injection, drop=True)
 
 
-def _lose_store(blow: Blow) -> None:
-    service, blow.pool.service = blow.pool.service, None
+def _lose_store(injection: Injection) -> None:
+    service, injection.pool.service = injection.pool.service, None
     assert service is not None
     service.signal(signal.SIGKILL)
-    deadline = time.monotonic() + blow.patience
+    deadline = time.monotonic() + injection.seconds
     while not (died := service.status().exit) and time.monotonic() < deadline:
         time.sleep(0.002)
     service.end()
@@ -115,59 +106,16 @@ def _lose_store(blow: Blow) -> None:
         raise Missed("the store did not die")
 
 
-def _nothing(blow: Blow) -> None:
-    """The driver withholds the victim's steps."""
-
-
-@dataclass(frozen=True)
-class FaultKind:
-    strike: Callable[[Blow], None]
-    #: When the victim takes its part in the disturbed steps: `never`; `late`, after the others have answered;
-    #: `delayed`, but within the timeout; or `on time`.
-    part: Literal["never", "late", "delayed", "on time"]
-    timings: tuple[str, ...] = ("idle", "pending")
-    lift: Callable[[Blow], None] = _nothing
-    #: For a fault that must change nothing: how long it lasts, as a share of the library's timeout.
-    lasts: float = 0.0
-    #: The library's timeout, as a multiple of the shortest.
-    timeouts: float = 1.0
-    #: The victim's process ends.
-    fatal: bool = False
-    #: The victim can be a member of a later world.
-    rejoins: bool = False
-    #: It acts on a world that exists, so it cannot land while one forms.
-    needs_world: bool = False
-
-    @property
-    def harmless(self) -> bool:
-        return self.lasts > 0
-
-
-_ANY_TIME = ("idle", "pending", "transfer")
-
-FAULTS: dict[str, FaultKind] = {
-    "kill": FaultKind(_kill, "never", _ANY_TIME, fatal=True),
-    "exit": FaultKind(_ending("exit"), "never", fatal=True),
-    "exception": FaultKind(_ending("raise"), "never", fatal=True),
-    "stop": FaultKind(_stop, "never", _ANY_TIME),
-    "freeze": FaultKind(_stop, "late", _ANY_TIME, resume, rejoins=True),
-    "pause": FaultKind(_stop, "delayed", _ANY_TIME, resume, lasts=0.25, timeouts=2, rejoins=True),
-    "skip": FaultKind(_nothing, "never", rejoins=True),
-    "late": FaultKind(_nothing, "late", rejoins=True),
-    "straggler": FaultKind(_nothing, "delayed", lasts=0.5, timeouts=1.5, rejoins=True),
-    "abort": FaultKind(_withdrawing("abort"), "never", rejoins=True, needs_world=True),
-    "shutdown": FaultKind(_withdrawing("disconnect"), "never", needs_world=True),
-    "partition": FaultKind(_partition, "on time", _ANY_TIME, needs_world=True),
-    # It heals well before the timeout, since TCP backs off: what is lost goes again after 0.2 s, then 0.6 s.
-    "blip": FaultKind(
-        _partition,
-        "on time",
-        _ANY_TIME,
-        lambda blow: _filter(blow, False),
-        0.03,
-        5,
-        rejoins=True,
-        needs_world=True,
-    ),
-    "storeloss": FaultKind(_lose_store, "on time", _ANY_TIME, rejoins=True),
+ACTIONS: dict[str, Callable[[Injection], None]] = {
+    "": lambda injection: None,
+    "kill": _kill,
+    "stop": _stop,
+    "resume": lambda injection: injection.signal(signal.SIGCONT),
+    "exit": partial(_end_interpreter, what="exit"),
+    "raise": partial(_end_interpreter, what="raise"),
+    "abort": partial(_withdraw, what="abort"),
+    "disconnect": partial(_withdraw, what="disconnect"),
+    "partition": _partition,
+    "heal": partial(_filter, drop=False),
+    "kill_store": _lose_store,
 }

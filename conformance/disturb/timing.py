@@ -1,15 +1,16 @@
-"""Running one phase of a case with a fault landing in it, at the moment that the case names."""
+"""Running one phase of a case, and injecting its fault at the moment that the case names."""
 
 import time
 from collections.abc import Callable
 
-from conformance.disturb.inject import FAULTS, Blow, Missed, resume
+from conformance.disturb.inject import ACTIONS, Injection, Missed
 from conformance.pool.pool import Pool
 from conformance.protocol.trace import Answer, Phase
 from conformance.spec.case import Fault
+from conformance.spec.faults import FAULTS
 
 
-def land(
+def run_with_fault(
     pool: Pool,
     phase: Phase,
     fault: Fault,
@@ -18,14 +19,14 @@ def land(
     blocking_step: int,
     timeout: float,
 ) -> float:
-    """Returns when the fault landed.
+    """Return the time at which the fault was injected.
 
     `send` gives a process its command, and may tell it to freeze in the transfer. A process is pending on the
     victim once it has entered `blocking_step`.
     """
     kind = FAULTS[fault.kind]
     others = tuple(process for process in processes if process not in fault.victims)
-    blow = Blow(pool, fault.victims, others, phase.allowance, [])
+    injection = Injection(pool, fault.victims, others, phase.deadline, [])
 
     def start(which: tuple[int, ...]) -> None:
         for process in which:
@@ -40,27 +41,27 @@ def land(
     elif fault.timing == "transfer":
         for process in processes:
             send(process, process == fault.victims[0])
-        _await_transfer(pool, phase, blow)
-    kind.strike(blow)
-    landed = time.monotonic()
+        _await_transfer(pool, phase, injection)
+    ACTIONS[kind.action](injection)
+    injected = time.monotonic()
     for answer in phase.answers.values():
-        answer.heard = landed
+        answer.heard = injected
         if answer.process in fault.victims and answer.state != "done":
             answer.state = "victim"
     start(others)
     if kind.part == "on time":
         if fault.timing == "transfer":
-            resume(blow)
+            ACTIONS["resume"](injection)
         start(fault.victims)
     if kind.harmless:
         time.sleep(kind.lasts * timeout)
     elif kind.part == "late":
         pool.collect(phase, release=False)
     if kind.part != "never":
-        kind.lift(blow)
+        ACTIONS[kind.undo](injection)
         start(fault.victims)
     pool.collect(phase, release=kind.harmless)
-    return landed
+    return injected
 
 
 def _await_pending(pool: Pool, phase: Phase, blocking_step: int, timeout: float) -> None:
@@ -75,10 +76,10 @@ def _await_pending(pool: Pool, phase: Phase, blocking_step: int, timeout: float)
         raise Missed("the other ranks were not yet waiting for the victim")
 
 
-def _await_transfer(pool: Pool, phase: Phase, blow: Blow) -> None:
-    victim = phase.answers[blow.victims[0]]
+def _await_transfer(pool: Pool, phase: Phase, injection: Injection) -> None:
+    victim = phase.answers[injection.victims[0]]
     pool.collect(phase, release=False, until=lambda: victim.state != "running")
     if victim.state != "frozen":
         raise Missed("the transfer was over before the victim could be stopped in it")
-    if not pool.await_status(victim.process, lambda status: status.stopped, blow.patience).stopped:
+    if not pool.await_status(victim.process, lambda status: status.stopped, injection.seconds).stopped:
         raise Missed("the victim did not stop in the transfer")

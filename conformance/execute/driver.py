@@ -1,45 +1,34 @@
-"""One attempt at a case: its steps are cut into phases, and each phase is given to a pool's processes."""
+"""One try at a case: split its steps into phases, send each to the ranks, and collect the trace."""
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from conformance.disturb.inject import FAULTS, Missed
-from conformance.disturb.timing import land
-from conformance.execute.prefetch import Forecast
+from conformance.disturb.inject import Missed
+from conformance.disturb.timing import run_with_fault
+from conformance.execute.deadlines import Deadlines
+from conformance.execute.prefetch import Prefetch
+from conformance.generate.calls import form_of
 from conformance.pool.pool import CannotRunHere, Pool
 from conformance.protocol import messages as m
 from conformance.protocol.trace import Answer, Condition, Phase, Trace
-from conformance.spec.case import Case, Census, Fault, Form, Leave, MakeGroup, Sync, Wait
+from conformance.spec.case import Case, CountResources, Fault, FormWorld, Leave, MakeGroup, Sync, Wait
+from conformance.spec.faults import FAULTS
 
 #: How far each count of a census may grow: well under one for each of the 20 cycles between two of them.
 GROWTH = {"descriptors": 6, "threads": 4, "child processes": 1, "MiB of memory": 12, "pinned tensors": 6}
 
 
-@dataclass(frozen=True)
-class Times:
-    """In seconds."""
-
-    #: How long healthy ranks may be silent; and how long a process may take to start and join.
-    deadline: float
-    startup: float
-    #: The library's own timeout, and how much later than that an answer may come.
-    timeout: float
-    slack: float
-    patience: float
-
-
-class _Over(Exception):
+class _StopCase(Exception):
     """The remaining steps cannot be run."""
 
 
-def _stretches(case: Case) -> Iterator[tuple[int, int]]:
-    """Each step that the driver takes itself is a stretch of its own."""
+def _ranges(case: Case) -> Iterator[tuple[int, int]]:
+    """Ranges of steps. The ranks run a whole range at once; a step that the driver takes is a range by itself."""
     start = 0
     for index, step in enumerate(case.steps):
-        if isinstance(step, Sync | Fault | Form | Leave | Census):
+        if isinstance(step, Sync | Fault | FormWorld | Leave | CountResources):
             if start < index:
                 yield start, index
             yield index, index + 1
@@ -50,10 +39,10 @@ def _stretches(case: Case) -> Iterator[tuple[int, int]]:
 
 class Driver:
     def __init__(
-        self, pool: Pool, case: Case, seed: int, times: Times, forecast: Forecast | None = None
+        self, pool: Pool, case: Case, seed: int, deadlines: Deadlines, prefetch: Prefetch | None = None
     ) -> None:
-        self.pool, self.case, self.seed, self.times = pool, case, seed, times
-        self._ahead = forecast.calls(case.world_size) if forecast and len(case.steps) == 1 else []
+        self.pool, self.case, self.seed, self.deadlines = pool, case, seed, deadlines
+        self._ahead = prefetch.calls(case.world_size) if prefetch and len(case.steps) == 1 else []
         self._begun: Phase | None = None
         self.trace = Trace(case, time.monotonic())
         self.disruptive = case.disruptive
@@ -62,9 +51,9 @@ class Driver:
         self.active = list(self.world)
         self.holding: set[int] = set()
         self.condition: Condition = "healthy"
-        #: The fault that will land in the next phase, and the one that has landed on this world.
-        self.coming: Fault | None = None
-        self.landed: Fault | None = None
+        #: The fault to inject in the next phase, and the one that was injected into this world.
+        self.next_fault: Fault | None = None
+        self.injected: Fault | None = None
         self.baseline: dict[int, dict[str, int]] = {}
         self.first_address = ""
         self.uuid = 0
@@ -78,17 +67,17 @@ class Driver:
     def run(self) -> Trace:
         try:
             if not self.disruptive and not self.pool.formed:
-                self._form(Form(self.world), -1)
-            for start, stop in _stretches(self.case):
+                self._form(FormWorld(self.world), -1)
+            for start, stop in _ranges(self.case):
                 self._take(start, stop)
-        except _Over:
+        except _StopCase:
             pass
         except Missed as missed:
             self.trace.missed = str(missed)
         except CannotRunHere as reason:
             self.trace.skipped = str(reason)
         if not self.disruptive and self.intact and any(isinstance(s, MakeGroup) for s in self.case.steps):
-            self._do("tidy", len(self.case.steps), self.active, go_on=True)
+            self._do("free_groups", len(self.case.steps), self.active, go_on=True)
         quiet = not self.disruptive and all(answer.quiet for answer in self.trace.answers)
         self.trace.output = self.pool.take_output(quiet)
         self.trace.hosts = {index: each.session.node.name for index, each in self.pool.processes.items()}
@@ -103,33 +92,35 @@ class Driver:
     def _take(self, start: int, stop: int) -> None:
         step = self.case.steps[start]
         if isinstance(step, Fault):
-            self.coming = step
-        elif isinstance(step, Form):
+            self.next_fault = step
+        elif isinstance(step, FormWorld):
             self._form(step, start)
         elif isinstance(step, Leave):
             self._do("disconnect", start, self.active)
             self.condition = "left"
-        elif isinstance(step, Census):
+        elif isinstance(step, CountResources):
             self._census(start)
         elif not isinstance(step, Sync):
             self._run(start, stop)
 
-    def _phase(self, what: str, allowance: float | None = None) -> Phase:
-        if allowance is None:
-            lenient = self.condition in ("broken", "unformed", "left") or self._misbehaves
-            allowance = (
-                self.times.timeout + self.times.slack if lenient and self.disruptive else self.times.deadline
+    def _phase(self, what: str, deadline: float | None = None) -> Phase:
+        if deadline is None:
+            lenient = self.condition in ("broken", "unformed", "left") or self._may_hang
+            deadline = (
+                self.deadlines.timeout + self.deadlines.slack
+                if lenient and self.disruptive
+                else self.deadlines.silence
             )
-        self.trace.phases.append(Phase(what, self.condition, self.world, self.landed, allowance=allowance))
+        self.trace.phases.append(Phase(what, self.condition, self.world, self.injected, deadline=deadline))
         return self.trace.phases[-1]
 
     @property
-    def _misbehaves(self) -> bool:
-        return self.disruptive and any(call.misuse or call.form == "self" for call in self.case.calls)
+    def _may_hang(self) -> bool:
+        return self.disruptive and any(call.misuse or form_of(call).advisory for call in self.case.calls)
 
     @property
     def _strict(self) -> bool:
-        return self.condition in ("healthy", "harmless", "recovered") and not self._misbehaves
+        return self.condition in ("healthy", "harmless", "recovered") and not self._may_hang
 
     def _perform(
         self,
@@ -140,22 +131,24 @@ class Driver:
         blocking: int,
     ) -> Phase:
         """Give each process its command, with the coming fault if there is one."""
-        fault, self.coming = self.coming, None
+        fault, self.next_fault = self.next_fault, None
         if fault:
-            self.condition, self.landed = "harmless" if FAULTS[fault.kind].harmless else "broken", fault
-        phase = self._phase(what, self.times.startup if what != "run" and self._strict else None)
+            self.condition, self.injected = "harmless" if FAULTS[fault.kind].harmless else "broken", fault
+        phase = self._phase(what, self.deadlines.startup if what != "run" and self._strict else None)
 
         def send(process: int, freeze: bool = False) -> None:
             self.pool.send(phase, process, command(process, freeze), step)
 
         if fault:
             try:
-                at = land(self.pool, phase, fault, processes, send, blocking, self.times.timeout)
+                at = run_with_fault(
+                    self.pool, phase, fault, processes, send, blocking, self.deadlines.timeout
+                )
             except NotImplementedError as absent:
                 outcome = m.Outcome(step - 1, error=str(absent), absent=True)
                 phase.condition, phase.answers = "healthy", {0: Answer(0, step, 0, [outcome], "done")}
-                raise _Over from None
-            self.trace.strikes.append((fault, at))
+                raise _StopCase from None
+            self.trace.injections.append((fault, at))
             if FAULTS[fault.kind].part in ("never", "late"):
                 self.active = [process for process in self.active if process not in fault.victims]
         else:
@@ -164,20 +157,20 @@ class Driver:
             self.pool.collect(phase, release=self._strict)
         return phase
 
-    def _settle(self, phase: Phase) -> None:
+    def _stop_if_failed(self, phase: Phase) -> None:
         """Stop if the phase went wrong; on a broken world, go on with the processes that can."""
         answers = phase.answers.values()
         if any(
             a.state in ("hung", "released") or (self._strict and (a.state == "died" or a.raised))
             for a in answers
         ):
-            raise _Over
+            raise _StopCase
         self.active = [p for p in self.active if p not in phase.answers or phase.answers[p].state != "died"]
 
     def _command(self, start: int, stop: int, process: int, freeze: bool = False) -> m.Run:
-        rank, size, patience = self.world.index(process), len(self.world), self.times.patience
+        rank, size, scale = self.world.index(process), len(self.world), self.deadlines.scale
         ahead = self._ahead
-        return m.Run(self.case, start, stop, self.seed, rank, size, patience, not self._strict, freeze, ahead)
+        return m.Run(self.case, start, stop, self.seed, rank, size, scale, not self._strict, freeze, ahead)
 
     def _run(self, start: int, stop: int) -> None:
         if phase := self._begun:
@@ -187,17 +180,17 @@ class Driver:
             phase = self._perform(
                 "run", list(self.active), partial(self._command, start, stop), start, first_wait
             )
-        self._settle(phase)
+        self._stop_if_failed(phase)
 
     def _do(self, what: Any, step: int, processes: list[int], go_on: bool = False) -> Phase:
-        phase = self._phase(what, self.times.deadline if what == "census" else None)
+        phase = self._phase(what, self.deadlines.silence if what == "census" else None)
         for process in processes:
             limits = {name: count + GROWTH[name] for name, count in self.baseline.get(process, {}).items()}
             phase.limits[process] = limits if what == "census" else {}
             self.pool.send(phase, process, m.Do(what, step, phase.limits[process]), step)
         self.pool.collect(phase, release=False)
         if not go_on:
-            self._settle(phase)
+            self._stop_if_failed(phase)
         return phase
 
     def _census(self, step: int) -> None:
@@ -205,33 +198,33 @@ class Driver:
             for outcome in answer.outcomes:
                 self.baseline.setdefault(process, outcome.counts)
 
-    def _form(self, form: Form, step: int) -> None:
+    def _form(self, form: FormWorld, step: int) -> None:
         pool, members, first = self.pool, list(form.processes), not self.pool.formed
         if form.style == "recreate" and (holders := [p for p in members if p in self.holding]):
             self._do("disconnect", step, holders)
-        address = pool.rendezvous(len(members), self.times.startup)
+        address = pool.rendezvous(len(members), self.deadlines.startup)
         self.first_address = self.first_address or address
-        self.world, self.active, self.landed = form.processes, members, None
+        self.world, self.active, self.injected = form.processes, members, None
         self.condition = "healthy" if first else "recovered"
         if newcomers := [process for process in members if process not in pool.processes]:
-            phase = self._phase("start", self.times.startup)
+            phase = self._phase("start", self.deadlines.startup)
             pool.spawn(newcomers, phase)
             pool.collect(phase, release=True)
-            self._settle(phase)
+            self._stop_if_failed(phase)
         self.uuid += not form.reuse_uuid
         if form.style == "recreate":
             self._join("connect", form, step, members, address, [])
         elif fresh := [process for process in members if process not in self.holding]:
-            coming, self.coming = self.coming, None
+            coming, self.next_fault = self.next_fault, None
             self._join("prepare", form, step, fresh, self.first_address, [])
-            self.coming = coming
+            self.next_fault = coming
         if form.style == "reconfigure":
             self._reconfigure(form, step, address)
         elif form.style == "prepare":
             self.condition = "unformed"
         pool.formed = True
 
-    def _reconfigure(self, form: Form, step: int, address: str) -> None:
+    def _reconfigure(self, form: FormWorld, step: int, address: str) -> None:
         members, handles = list(form.processes), []
         if self.pool.target.capabilities.reconfigure == "handles":
             answers = self._do("handle", step, members).answers
@@ -244,35 +237,25 @@ class Driver:
         if not form.ordered:
             ranks = {phase.answers[process].outcomes[0].rank: process for process in members}
             if set(ranks) != set(range(len(members))):
-                raise _Over
+                raise _StopCase
             self.world = tuple(ranks[rank] for rank in range(len(members)))
 
     def _join(
-        self, how: Any, form: Form, step: int, processes: list[int], address: str, handles: list[str]
+        self, how: Any, form: FormWorld, step: int, processes: list[int], address: str, handles: list[str]
     ) -> Phase:
-        reconfigurable = any(isinstance(each, Form) and each.style != "recreate" for each in self.case.steps)
+        reconfigurable = any(
+            isinstance(each, FormWorld) and each.style != "recreate" for each in self.case.steps
+        )
 
         def command(process: int, _: bool) -> m.Join:
             placed = self.pool.processes[process]
-            return m.Join(
-                how,
-                step,
-                form.processes.index(process),
-                len(form.processes),
-                address,
-                self.times.timeout,
-                placed.device,
-                placed.session.node.host,
-                process,
-                self.uuid,
-                handles,
-                form.ordered,
-                reconfigurable,
-            )
+            place = form.processes.index(process), len(form.processes), address, self.deadlines.timeout
+            where = placed.device, placed.session.node.host, process
+            return m.Join(how, step, *place, *where, self.uuid, handles, form.ordered, reconfigurable)
 
         phase = self._perform(how, processes, command, step, step)
         self.holding.update(phase.answers)
-        self._settle(phase)
+        self._stop_if_failed(phase)
         if how == "connect":
             # One whose connect raised has no group to make calls on.
             self.active = [p for p in self.active if p in phase.answers and not phase.answers[p].raised]

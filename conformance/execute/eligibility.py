@@ -3,11 +3,12 @@
 import psutil
 
 from conformance.adapter.capabilities import Capabilities
-from conformance.disturb.inject import FAULTS
-from conformance.generate.signatures import largest_buffer, promises_of, signature
+from conformance.generate.signatures import largest_buffer, promises_of
 from conformance.pool.placement import slots_of
 from conformance.pool.target import Target
-from conformance.spec.case import Call, Case, Fault, Form
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, Fault, FormWorld
+from conformance.spec.faults import FAULTS
 
 #: What a forked rank holds by itself, and how many copies of its largest buffer a case needs at its peak.
 RANK_BYTES = 48 * 2**20
@@ -16,20 +17,13 @@ COPIES = 7
 
 def process_count(case: Case) -> int:
     return max(
-        (max(step.processes) + 1 for step in case.steps if isinstance(step, Form)), default=case.world_size
+        (max(step.processes) + 1 for step in case.steps if isinstance(step, FormWorld)),
+        default=case.world_size,
     )
 
 
 def unpromised(call: Call, capabilities: Capabilities) -> list[str]:
     return sorted(promises_of(call) - set(capabilities.promises))
-
-
-def costs_a_restart(case: Case, capabilities: Capabilities) -> bool:
-    """Whether the case would make a slow starter start again."""
-    if not capabilities.slow_start:
-        return False
-    calls = (call for call in set(case.calls) if not call.optional)
-    return case.disruptive or any(capabilities.refused(signature(case, call)) for call in calls)
 
 
 def not_offered(case: Case, capabilities: Capabilities) -> str:
@@ -39,7 +33,7 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
     ]
     if len({call.thread for call in case.calls} - {0}) > 1:
         needed.append("concurrent_groups")
-    forms = [step for step in case.steps if isinstance(step, Form)]
+    forms = [step for step in case.steps if isinstance(step, FormWorld)]
     if any(form.style == "recreate" for form in forms[1:]):
         needed.append("recreate")
     if missing := sorted(set(needed) - set(capabilities.promises)):

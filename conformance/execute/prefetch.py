@@ -1,7 +1,7 @@
-"""Telling ranks of the small calls that come next, so that they can work out the data in advance.
+"""Telling ranks which small calls come next, so that they compute the inputs in batches.
 
-Ranks that share cores run with cold caches, where making one call's data costs three times what it does in a
-batch. The data is a pure function of the call and its key, so a wrong forecast costs only time.
+Ranks that share cores run with cold caches, so one call's data costs three times as much alone as in a batch.
+The data depends only on the call and its key, so a wrong guess costs only time.
 """
 
 from collections.abc import Sequence
@@ -9,14 +9,16 @@ from dataclasses import dataclass
 
 from conformance.generate.calls import bytes_of
 from conformance.generate.keys import Key, case_key
-from conformance.spec.case import Call, Case
+from conformance.spec.apis import APIS
+from conformance.spec.axes import Call
+from conformance.spec.case import Case
 
 BATCH = 16
 _SMALL = 2**14
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Prefetch:
     #: Cases with their seeds, in the order in which they are expected; and the place of the current one.
     queue: Sequence[tuple[Case, int]] = ()
     place: int = 0
@@ -30,5 +32,5 @@ class Forecast:
             for case, seed in self.queue[self.place + 1 : self.place + 1 + BATCH]
             if case.world_size == size and len(case.steps) == 1
             for call in case.calls
-            if call.api != "object" and bytes_of(call, size) <= _SMALL
+            if APIS[call.api].has_tensors and bytes_of(call, size) <= _SMALL
         ]

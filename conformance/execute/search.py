@@ -1,4 +1,4 @@
-"""Running a search: explore every example, then shrink the gravest failure that is not already known."""
+"""Running a search: try every example, then shrink the most severe failure that is not already known."""
 
 import contextlib
 import secrets
@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
 from msgspec.structs import replace
 
-from conformance.execute.executor import Result, Runner
+from conformance.execute.executor import Executor
+from conformance.execute.warm_ranks import Result
 from conformance.generate import strategies
 from conformance.judge.verdict import Judgement, Problem
 from conformance.spec.case import Case, MakeGroup, Step
-from conformance.spec.clauses import GRAVITY
+from conformance.spec.clauses import SEVERITY
+from conformance.suite.catalog import costs_a_restart
 
 Steps = tuple[Step, ...]
 
@@ -35,7 +37,7 @@ class Found:
     broken: list[str] = field(default_factory=list)
 
 
-class _Enough(BaseException):
+class _StopSearch(BaseException):
     """Not an `Exception`, so that Hypothesis lets it through."""
 
 
@@ -71,23 +73,23 @@ def explore(strategy: st.SearchStrategy[Steps], seed: int, count: int, test: Cal
     def example(steps: Steps) -> None:
         test(steps)
 
-    with _reproducible(), contextlib.suppress(_Enough, _StillFails, hypothesis.errors.Flaky):
+    with _reproducible(), contextlib.suppress(_StopSearch, _StillFails, hypothesis.errors.Flaky):
         hypothesis.seed(seed)(settings(hypothesis.given(strategy)(example)))()
 
 
 class Search:
-    def __init__(self, runner: Runner, case: Case, seed: int) -> None:
-        self.runner, self.case = runner, case
+    def __init__(self, executor: Executor, case: Case, seed: int) -> None:
+        self.executor, self.case = executor, case
         self.depth = case.axes["depth"]
         self.seed = secrets.randbelow(2**32) if self.depth == "deep" else seed
         self.tried: dict[Steps, Result] = {}
 
     def _strategy(self) -> tuple[st.SearchStrategy[Steps], int] | str:
-        case, capabilities = self.case, self.runner.capabilities
+        case, capabilities = self.case, self.executor.capabilities
         calls, programs, schedules = EXAMPLES[self.depth]
         if case.op == "programs":
             trial = replace(case, id="trial", steps=(MakeGroup(1, (0,)),))
-            subgroups = self.runner.run(trial, 0).judgement.verdict != "unsupported"
+            subgroups = self.executor.run(trial, 0).judgement.verdict != "unsupported"
             return strategies.programs(case.world_size, subgroups), programs
         if case.op != "schedules":
             return strategies.single_calls(case.op, case.world_size), calls
@@ -99,14 +101,18 @@ class Search:
             else "the library cannot recover"
         )
 
-    def _run(self, steps: Steps, hasty: bool = False) -> Result:
+    def _run(self, steps: Steps, short_deadline: bool = False) -> Result:
         case = replace(self.case, steps=steps)
-        if self.runner.known.not_run(case) or self.runner.too_costly(case):
+        # Leave out the examples that the profile would leave out of its own cases.
+        too_costly = self.executor.options.profile != "nightly" and costs_a_restart(
+            case, self.executor.capabilities
+        )
+        if self.executor.known.not_run(case) or too_costly:
             return Result(case, Judgement(skipped="not run"))
-        return self.runner.run(case, self.seed, hasty)
+        return self.executor.run(case, self.seed, short_deadline)
 
     def _unexpected(self, result: Result) -> list[Problem]:
-        known, judgement = self.runner.known, result.judgement
+        known, judgement = self.executor.known, result.judgement
         return [
             problem for problem in judgement.problems if not known.excusing(result.case, judgement, problem)
         ]
@@ -116,23 +122,23 @@ class Search:
         if isinstance(prepared, str):
             return Found(Result(self.case, Judgement(refusal=prepared)), self.seed)
 
-        def survey(steps: Steps) -> None:
+        def try_example(steps: Steps) -> None:
             if steps not in self.tried:
                 result = self.tried[steps] = self._run(steps)
                 if any(problem.verdict == "hang" for problem in self._unexpected(result)):
-                    raise _Enough
+                    raise _StopSearch
                 if not result.judgement.problems:
                     result.trace = None
 
-        explore(prepared[0], self.seed, prepared[1], survey)
+        explore(prepared[0], self.seed, prepared[1], try_example)
         failures = [
             (steps, found) for steps, result in self.tried.items() if (found := self._unexpected(result))
         ]
         if not failures:
             return Found(self._summary(), self.seed)
-        steps, problems = min(failures, key=lambda failure: GRAVITY[failure[1][0].clause])
+        steps, problems = min(failures, key=lambda failure: SEVERITY[failure[1][0].clause])
         broken = sorted(
-            {problem.clause for _, found in failures for problem in found}, key=GRAVITY.__getitem__
+            {problem.clause for _, found in failures for problem in found}, key=SEVERITY.__getitem__
         )
         return Found(self._shrunk(*prepared, steps, problems[0]), self.seed, broken)
 
@@ -145,7 +151,10 @@ class Search:
             Judgement() if passed else Judgement(refusal=first.refusal, skipped="" if first.refusal else note)
         )
         return Result(
-            self.case, judgement, pool=self.runner.pool.id if self.runner.pool else "", notes=[note]
+            self.case,
+            judgement,
+            pool=self.executor.ranks.pool.id if self.executor.ranks.pool else "",
+            notes=[note],
         )
 
     def _shrunk(
@@ -153,7 +162,7 @@ class Search:
     ) -> Result:
         """Only a candidate with the same verdict and clause counts, and only if it repeats on fresh ranks."""
         original = self.tried[first]
-        deadline = time.monotonic() + SHRINK_SECONDS[self.depth] * self.runner.options.timeout_scale
+        deadline = time.monotonic() + SHRINK_SECONDS[self.depth] * self.executor.options.timeout_scale
         smallest: list[Steps] = []
 
         def same(result: Result) -> bool:
@@ -165,15 +174,15 @@ class Search:
             if not smallest and steps != first:
                 return
             if smallest and time.monotonic() > deadline:
-                raise _Enough
+                raise _StopSearch
             if steps not in self.tried:
-                self.tried[steps] = self._run(steps, hasty=True)
+                self.tried[steps] = self._run(steps, short_deadline=True)
             if same(self.tried[steps]):
                 smallest[:] = [steps]
                 raise _StillFails
 
         explore(strategy, self.seed, count, shrink)
-        self.runner.retire()
+        self.executor.ranks.end()
         if smallest and same(confirmed := self._run(smallest[0])):
             confirmed.notes.append(
                 f"found by search, and shrunk from {len(first)} steps to {len(smallest[0])}"

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from conformance.adapter.registry import locate, normalise, registered
 from conformance.errors import UsageError
+from conformance.execute.deadlines import DEADLINE
 from conformance.execute.eligibility import RANK_BYTES, not_possible
-from conformance.execute.executor import DEADLINE, Runner
+from conformance.execute.executor import Executor
 from conformance.generate.topic import WORLD_SIZES
 from conformance.known.capability_files import read_capabilities
 from conformance.known.failure_files import applicable, read_entries, shipped_entries
@@ -45,14 +46,14 @@ def rank_settings(spec: str, options: Options) -> m.RankSettings:
 
 
 def describe(
-    node: Node, devices: Sequence[str], patience: float, adapter: tuple[str, str, str] | None = None
+    node: Node, devices: Sequence[str], seconds: float, adapter: tuple[str, str, str] | None = None
 ) -> m.Description:
     """Load the adapter and its library in a process of their own, where they may also hang or crash."""
     with contextlib.closing(Session(node)) as session:
         probe = Process(session, *session.spawn("probe", adapter=adapter))
         try:
-            probe.answer(None, patience)
-            description = probe.answer(m.Describe(list(devices)), patience)
+            probe.answer(None, seconds)
+            description = probe.answer(m.Describe(list(devices)), seconds)
         finally:
             probe.end()
     assert isinstance(description, m.Description)
@@ -83,7 +84,7 @@ class Backends:
                 reasons = "".join(f"\n{spec}: {why}" for spec, why in self.left_out.items())
                 raise UsageError(f"no backend can start:{reasons}")
             for target in self.targets:
-                self._try_out(target)
+                self._form_a_world(target)
         except BaseException:
             self.close()
             raise
@@ -112,8 +113,8 @@ class Backends:
 
     def _target(self, spec: str, nodes: list[Node]) -> Target:
         options = self.options
-        patience = 2 * DEADLINE * options.timeout_scale + 5
-        descriptions = [describe(node, options.devices, patience) for node in nodes]
+        seconds = 2 * DEADLINE * options.timeout_scale + 5
+        descriptions = [describe(node, options.devices, seconds) for node in nodes]
         description = descriptions[0]
         if self._declared:
             description.capabilities = self._declared.over(description.capabilities)
@@ -122,7 +123,7 @@ class Backends:
         if not options.devices:
             devices = ["cpu" if "cpu" in offered or "*" in offered else offered[0]]
             if devices != ["cpu"]:
-                descriptions = [describe(node, devices, patience) for node in nodes]
+                descriptions = [describe(node, devices, seconds) for node in nodes]
         if not devices:
             raise UsageError(f"it runs on {', '.join(offered)}, not on {', '.join(options.devices)}")
         description.devices = descriptions[0].devices
@@ -164,7 +165,7 @@ class Backends:
                 f"and {available / 2**30:.1f} GiB are available"
             )
 
-    def _try_out(self, target: Target) -> None:
+    def _form_a_world(self, target: Target) -> None:
         """Form one small world. A backend that cannot has no verdicts to give."""
         if self.options.debug_rank is not None:
             return
@@ -172,8 +173,8 @@ class Backends:
         case = Case("start", "start", min(2, max(sizes)), (Sync(),), target.devices[0])
         case = replace(case, world_size=1) if not_possible(case, target) else case
         try:
-            with contextlib.closing(Runner(target, self.options)) as runner:
-                result = runner.run(case, 0, hasty=True)
+            with contextlib.closing(Executor(target, self.options)) as executor:
+                result = executor.run(case, 0, short_deadline=True)
             judgement = result.judgement
             if trouble := judgement.problems[0].text if judgement.problems else judgement.refusal:
                 output = "".join(result.trace.output.values()) if result.trace else ""

@@ -62,7 +62,7 @@ class Child:
     #: The process that the forkserver started, which leads a process group: itself, or its launcher.
     leader: int = 0
     exit: str = ""
-    #: One byte, shared with the process if it is forked: set from before its output is read until that is passed on.
+    #: A flag that a forked process shares. It is 1 while the forkserver holds output that no worker has fetched.
     holding: mmap.mmap = field(default_factory=lambda: mmap.mmap(-1, 1))
     _head: bytearray = field(default_factory=bytearray)
     _tail: bytearray = field(default_factory=bytearray)

@@ -17,13 +17,12 @@ import msgspec
 from conformance.forkserver.children import PR_SET_PDEATHSIG, PR_SET_PTRACER, Child, prctl
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, dial
+from conformance.protocol.messages import STACK_SIGNAL
 
-TICKET = "COLLCONF_TICKET"
-#: Makes a rank print the stacks of its threads. No library that we know uses a real-time signal.
-STACK_SIGNAL = signal.SIGRTMIN + 7
+LAUNCH_INFO = "COLLCONF_TICKET"
 
 
-class Ticket(msgspec.Struct):
+class LaunchInfo(msgspec.Struct):
     """Tells a launched process where to claim its channel."""
 
     address: str
@@ -49,17 +48,17 @@ def run_forked(child: Child, settings: m.RankSettings, parent: int) -> None:
 
 def main() -> None:
     """The entry of a process under `mpiexec` or `--rank-wrapper`."""
-    ticket = msgspec.json.decode(os.environ.pop(TICKET), type=Ticket)
-    places = [os.environ[name] for name in ticket.rank_variables if name in os.environ]
-    if ticket.rank_variables and not places:
-        sys.exit(f"the launcher set none of {', '.join(ticket.rank_variables)}")
-    claim = dial(ticket.address, ticket.secret, None, 300)
-    claim.send(m.Claim(ticket.names[int(places[0]) if places else 0]))
+    info = msgspec.json.decode(os.environ.pop(LAUNCH_INFO), type=LaunchInfo)
+    places = [os.environ[name] for name in info.rank_variables if name in os.environ]
+    if info.rank_variables and not places:
+        sys.exit(f"the launcher set none of {', '.join(info.rank_variables)}")
+    claim = dial(info.address, info.secret, None, 300)
+    claim.send(m.Claim(info.names[int(places[0]) if places else 0]))
     flag, (connection, output), _, _ = socket.recv_fds(claim.socket, 1, 2)
     claim.close()
     os.set_inheritable(connection, False)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    _run(socket.socket(fileno=connection), output, ticket.settings, flag == b"d", lambda: False)
+    _run(socket.socket(fileno=connection), output, info.settings, flag == b"d", lambda: False)
 
 
 def _run(

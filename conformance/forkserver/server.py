@@ -37,9 +37,9 @@ from conformance.forkserver.children import (
     python_command,
 )
 from conformance.forkserver.resolver import stop_name_lookups
-from conformance.pool.node import Boot
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed, endpoint, proof, tune
+from conformance.protocol.messages import ForkserverSettings
 
 #: How much a peer may send, and how many may be connected, before they have shown that they know the secret.
 _UNPROVEN_BYTES = 256
@@ -58,7 +58,7 @@ class _Orphaned(BaseException):
 
 
 class Forkserver:
-    def __init__(self, parent: Channel[Boot], boot: Boot) -> None:
+    def __init__(self, parent: Channel[ForkserverSettings], boot: ForkserverSettings) -> None:
         self.boot = boot
         self.ending = False
         self.children: dict[str, Child] = {}
@@ -93,16 +93,16 @@ class Forkserver:
         return address if family == socket.AF_UNIX else f"{target[0]}:{listener.getsockname()[1]}"
 
     def serve(self) -> None:
-        weighed = 0.0
+        checked = 0.0
         while True:
             for key, _ in self.selector.select(0.25):
                 if self.selector.get_map().get(key.fd) is key:
                     key.data()
-            if time.monotonic() - weighed > 0.25:
-                weighed = time.monotonic()
-                self._weigh()
+            if time.monotonic() - checked > 0.25:
+                checked = time.monotonic()
+                self.enforce_memory_limit()
 
-    def _weigh(self) -> None:
+    def enforce_memory_limit(self) -> None:
         """End a rank that allocates without end, before the kernel picks some other process."""
         sizes = {child: child.resident_bytes() for child in self.children.values()}
         memory = psutil.virtual_memory()
@@ -173,13 +173,13 @@ class Forkserver:
             child.close()
             del self.children[child.spawn.name]
 
-    def _answer(self, channel: Channel[Any], message: Any) -> m.Answer:
+    def _answer(self, channel: Channel[Any], message: Any) -> m.Reply:
         if isinstance(message, m.Open):
             self.sessions[channel] = message.session
-            return m.Answer()
+            return m.Reply()
         if isinstance(message, m.Import):
             _import(message.modules)
-            return m.Answer()
+            return m.Reply()
         children = [self.children[name] for name in message.names if name in self.children]
         pids = [child.pid for child in children if child.pid and not child.exit]
         try:
@@ -187,7 +187,7 @@ class Forkserver:
                 case m.Inspect():
                     for child in children:
                         child.read_output(self.boot.ranks.live)
-                    return m.Answer([child.status(message.states) for child in children])
+                    return m.Reply([child.status(message.states) for child in children])
                 case m.Signal():
                     for child in children:
                         child.signal(message.number)
@@ -196,12 +196,12 @@ class Forkserver:
                 case m.Launch():
                     self._launch(children, message)
                 case m.ListSockets():
-                    return m.Answer(connections=partition.connections(pids))
+                    return m.Reply(connections=partition.connections(pids))
                 case m.FilterSockets():
                     partition.set_filters(pids, message.connections, message.drop)
         except OSError as error:
-            return m.Answer(error=str(error))
-        return m.Answer()
+            return m.Reply(error=str(error))
+        return m.Reply()
 
     def _spawn(self, connection: socket.socket, spawn: m.Spawn) -> None:
         connection.settimeout(None)
@@ -241,9 +241,9 @@ class Forkserver:
 
     def _launch(self, children: list[Child], launch: m.Launch) -> None:
         variables = launch.launcher.rank_variables
-        ticket = rank_start.Ticket(self.local, self.boot.secret, self.boot.ranks, launch.names, variables)
+        info = rank_start.LaunchInfo(self.local, self.boot.secret, self.boot.ranks, launch.names, variables)
         environment = {**os.environ, **launch.launcher.environment}
-        environment[rank_start.TICKET] = msgspec.json.encode(ticket).decode()
+        environment[rank_start.LAUNCH_INFO] = msgspec.json.encode(info).decode()
         command = [*launch.launcher.command, *python_command(rank_start.__name__)]
         redirections: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
         redirections += [(os.POSIX_SPAWN_DUP2, children[0].writer, target) for target in (1, 2)]
@@ -293,7 +293,7 @@ def _own_temporary_directory() -> str | None:
 
 
 def main() -> None:
-    parent: Channel[Boot] = Channel(socket.socket(fileno=int(sys.argv[1])), Boot)
+    parent: Channel[ForkserverSettings] = Channel(socket.socket(fileno=int(sys.argv[1])), ForkserverSettings)
     parent.socket.set_inheritable(False)
     boot = parent.receive()
     prctl(PR_SET_CHILD_SUBREAPER, 1)

@@ -5,14 +5,13 @@ from math import prod
 
 from msgspec.structs import replace
 
-from conformance.spec.case import Call
+from conformance.spec.apis import APIS, RETURNING_APIS
+from conformance.spec.axes import CALL_AXES, Call
 from conformance.spec.collectives import COLLECTIVES
-from conformance.spec.collectives.plan import COALESCED, RETURNING_APIS, Form, Plan, Shape, Site
+from conformance.spec.collectives.plan import Form, Plan, Shape, Site
 from conformance.spec.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
 from conformance.spec.layouts import CONJUGATE, LAYOUTS, is_strided, place
 from conformance.spec.sizes import block_shape
-
-_PLAIN = Call("")
 
 
 def form_of(call: Call) -> Form:
@@ -28,7 +27,7 @@ def method_of(call: Call) -> str:
 
 
 def has_gradient(call: Call) -> bool:
-    return call.api.startswith("autograd")
+    return bool(APIS[call.api].gradient)
 
 
 def works_in_place(call: Call) -> bool:
@@ -36,7 +35,7 @@ def works_in_place(call: Call) -> bool:
 
 
 def _blocks(call: Call, size: int) -> int:
-    return (size if COLLECTIVES[call.op].per_rank else 1) * (COALESCED if "coalesced" in call.form else 1)
+    return (size if COLLECTIVES[call.op].per_rank else 1) * form_of(call).tensors
 
 
 def shape_of(call: Call, size: int) -> Shape:
@@ -87,8 +86,8 @@ def as_made_by(call: Call, rank: int, size: int) -> Call:
     }[call.misuse]
 
 
-def flaw(call: Call, size: int) -> str | None:
-    """Why this is no call on a group of `size`, or None. Axes that do not apply must be at their default."""
+def why_invalid(call: Call, size: int) -> str | None:
+    """Why this call makes no sense on a group of `size`, or None if it does."""
     collective = COLLECTIVES[call.op]
     form = collective.forms.get(call.form)
     if form is None:
@@ -97,30 +96,25 @@ def flaw(call: Call, size: int) -> str | None:
         return f"this form of {call.op} has no {call.api} API"
     if size < form.min_size:
         return f"it needs {form.min_size} ranks"
-    if call.root >= size or (call.root and not collective.rooted):
+    for axis in CALL_AXES:
+        if getattr(call, axis.name) != axis.default and not axis.applies(call):
+            return f"this call has no {axis.name}"
+    if call.root >= size:
         return f"there is no root {call.root}"
-    if call.operator != "sum" and not collective.reduces:
-        return f"{call.op} has no operator"
+    if call.operator in collective.without_operators:
+        return f"{call.op} has no {call.operator}"
     if call.addressing == "local" and not collective.rooted:
         return f"{call.op} names no rank"
     if call.addressing != "global" and call.api in RETURNING_APIS:
         return "this API has one way to name ranks"
-    if call.upstream != "contiguous" and not has_gradient(call):
-        return "only a gradient has an upstream layout"
-    if call.mode == "async" and call.api not in ("plain", "functional"):
+    if call.mode == "async" and not APIS[call.api].has_async:
         return "this API is always blocking"
-    if call.api == "object" or not collective.has_data:
-        return _tensorless_flaw(call)
-    return _value_flaw(call) or _layout_flaw(call, form, size)
+    if not call.has_tensors:
+        return _invalid_objects(call) if collective.has_data else None
+    return _invalid_values(call) or _invalid_layout(call, form, size)
 
 
-def _tensorless_flaw(call: Call) -> str | None:
-    if any(
-        getattr(call, axis) != getattr(_PLAIN, axis) for axis in ("dtype", "size", "layout", "side", "on")
-    ):
-        return "it has no tensors"
-    if call.api != "object":
-        return None if call.values == "exact" else "it has no values"
+def _invalid_objects(call: Call) -> str | None:
     if call.values not in OBJECTS:
         return f"name a kind of object: {', '.join(OBJECTS)}"
     reducible = {"sum": ("integer", "real"), "max": ("integer", "real"), "product": ("flag",)}
@@ -129,7 +123,7 @@ def _tensorless_flaw(call: Call) -> str | None:
     return None
 
 
-def _value_flaw(call: Call) -> str | None:
+def _invalid_values(call: Call) -> str | None:
     dtype, operator = DTYPES[call.dtype], operator_of(call)
     if operator and not can_reduce(dtype, operator):
         return f"{operator} has no meaning on {dtype.name}"
@@ -145,14 +139,11 @@ def _value_flaw(call: Call) -> str | None:
     return None
 
 
-def _layout_flaw(call: Call, form: Form, size: int) -> str | None:
+def _invalid_layout(call: Call, form: Form, size: int) -> str | None:
     shape = shape_of(call, size)
     if form.needs_rows and not shape:
         return "this form takes no scalar"
-    if call.layout == "contiguous":
-        if (call.side, call.on) != ("both", "all"):
-            return "a side or a rank is named, but no layout"
-    elif form.aliased and (is_strided(call.layout) or call.side != "both"):
+    if form.aliased and (is_strided(call.layout) or call.side != "both"):
         return "a buffer that is part of another must be contiguous"
     if call.side != "both" and (works_in_place(call) or call.api in RETURNING_APIS):
         return "the caller has only one side of buffers"

@@ -1,7 +1,7 @@
-"""A few thousand points out of a product of axes that is far too large to run.
+"""Choosing a few thousand cases from a product of axes that is far too large to run.
 
-Nothing here depends on the seed. Which values fill the other axes of a point is decided by a hash of the pair
-that the point is for.
+A *point* has one value for each axis. A *factor* lists the values of one axis that a topic varies. Nothing
+here depends on the seed: the other axes of a point are filled from a hash of the values that it is for.
 """
 
 import zlib
@@ -15,15 +15,15 @@ Choice = tuple[str, Any]
 
 
 @dataclass(frozen=True)
-class Axis:
+class Factor:
     name: str
-    #: Values that libraries normally get right; the first is the default. Only these fill up a point, so
-    #: changing them reshuffles a profile.
+    #: Values that libraries normally get right; the first is the default. Only these are used to fill
+    #: the other axes of a point, so changing them changes which cases a profile holds.
     common: tuple[Any, ...]
-    #: Values that hide nothing, but cost too much to appear more often than their own pairs need.
+    #: Values that are slow to run. They appear only in the points that cover their own pairs.
     costly: tuple[Any, ...] = ()
-    #: Values that are often refused or broken, or that make a case trivial. A point that has one proves
-    #: nothing about the pairs that do not include it.
+    #: Values that are often refused or broken, or that make a case trivial. A refused int16 allreduce
+    #: says nothing about its size or root, so a point counts only for the pairs that include this value.
     masking: tuple[Any, ...] = ()
 
     @property
@@ -34,7 +34,7 @@ class Axis:
 class Space:
     """The points that are `valid`, each of which picks one value of every axis."""
 
-    def __init__(self, axes: Sequence[Axis], valid: Callable[[Point], bool]) -> None:
+    def __init__(self, axes: Sequence[Factor], valid: Callable[[Point], bool]) -> None:
         self.axes = axes
         self.valid = valid
         self.default: Point = {axis.name: axis.common[0] for axis in axes}
@@ -90,7 +90,7 @@ class Space:
         for pair in pairs:
             if pair in covered:
                 continue
-            # Beside two masking values the rest counts for nothing, so it stays plain and easy to read.
+            # With two masking values a point covers no other pair, so keep its other axes at the default.
             if point := self.nearest(*pair) if self.masking.issuperset(pair) else self._filled(pair):
                 covered.update(self.credited(point))
                 yield point

@@ -5,63 +5,39 @@ is not at its default, always in the same order; the case is built from the id a
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import translate
 from typing import Any
 
 from conformance.errors import UsageError
-from conformance.generate.calls import flaw
-from conformance.spec.case import WORLD, Call, Case, Form, MakeGroup
-from conformance.spec.collectives import COLLECTIVES
-from conformance.spec.collectives.plan import RETURNING_APIS
-from conformance.spec.dtypes import DTYPES, OBJECTS, OPERATORS, VALUES
+from conformance.generate.calls import form_of, why_invalid
+from conformance.spec.axes import AXES, WORLD, Call
+from conformance.spec.case import Case, FormWorld, MakeGroup
 from conformance.spec.groups import GROUP_SHAPES
-from conformance.spec.layouts import is_layout
-from conformance.spec.sizes import is_size
 
-#: The fields of `Call`, with `group` as the name of a shape; and `world`, the world size.
+#: The fields of `Call`, with the name of a shape as `group`; and `world`, the world size.
 Point = Mapping[str, Any]
 
-_FORMS = {form for collective in COLLECTIVES.values() for form in collective.forms}
 
-#: In the order of spelling: each axis, the prefix of its word, and the values that it takes.
-_WORDS: tuple[tuple[str, str, Callable[[str], object]], ...] = (
-    ("form", "", _FORMS.__contains__),
-    ("api", "", (*RETURNING_APIS, "object").__contains__),
-    ("operator", "", OPERATORS.__contains__),
-    ("dtype", "", DTYPES.__contains__),
-    ("size", "", is_size),
-    ("layout", "", is_layout),
-    ("side", "", ("inputs", "outputs").__contains__),
-    ("on", "on_", ("first", "last").__contains__),
-    ("upstream", "upstream_", is_layout),
-    ("values", "", (*VALUES, *OBJECTS).__contains__),
-    ("root", "root", re.compile(r"[0-9]+").fullmatch),
-    ("mode", "", "async".__eq__),
-    ("addressing", "", ("local", "implicit").__contains__),
-    ("group", "group_", GROUP_SHAPES.__contains__),
-    ("outsiders", "", "outsiders".__eq__),
-)
-DEFAULTS: dict[str, Any] = {axis: getattr(Call(""), axis) for axis, _, _ in _WORDS} | {"group": "world"}
+#: The axes that ids spell, by their keys in a point.
+_SPELLED = {"group" if name == "subgroup" else name: a for name, a in AXES.items() if a.prefix is not None}
 
 
-def spell(op: str, point: Point, device: str) -> str:
-    collective = COLLECTIVES[op]
-    always = {"operator": collective.reduces, "dtype": collective.has_data and point.get("api") != "object"}
+def _spell(call: Call, point: Point, device: str) -> str:
     words = []
-    for axis, prefix, _ in _WORDS:
-        value = point.get(axis, DEFAULTS[axis])
-        if value != DEFAULTS[axis] or always.get(axis):
-            words.append(axis if value is True else f"{prefix}{value}")
-    return f"{op}/{'-'.join(words) or 'plain'}/{device}/w{point['world']}"
+    for key, axis in _SPELLED.items():
+        value = point.get(key, axis.default)
+        if value != axis.default or (axis.always and axis.applies(call)):
+            words.append(key if value is True else f"{axis.prefix}{value}")
+    return f"{call.op}/{'-'.join(words) or 'plain'}/{device}/w{point['world']}"
 
 
 def _read(words: str) -> dict[str, Any]:
     point: dict[str, Any] = {}
     for word in words.split("-"):
-        for axis, prefix, takes in _WORDS:
-            value = word[len(prefix) :]
-            if word.startswith(prefix) and takes(value):
-                point[axis] = int(value) if axis == "root" else True if axis == "outsiders" else value
+        for key, axis in _SPELLED.items():
+            if word.startswith(prefix := axis.prefix or "") and axis.takes(value := word[len(prefix) :]):
+                point[key] = type(axis.default)(value)
                 break
         else:
             raise UsageError(f"{word!r} is not the value of any axis")
@@ -75,9 +51,11 @@ def _parts(op: str, point: Point) -> tuple[tuple[MakeGroup, ...], Call]:
     return groups, Call(op, group=groups[-1].group if groups else WORLD, **fields)
 
 
-def point_flaw(op: str, point: Point) -> str | None:
+def why_no_case(op: str, point: Point) -> str | None:
     """Why there is no such case, or None."""
     shape = GROUP_SHAPES.get(point.get("group", "world"))
+    if not shape and point.get("group", "world") != "world":
+        return f"the shapes of groups are {', '.join(GROUP_SHAPES)}"
     if shape and point["world"] < shape.min_world:
         return f"this group needs a world of {shape.min_world}"
     groups, call = _parts(op, point)
@@ -86,19 +64,35 @@ def point_flaw(op: str, point: Point) -> str | None:
         return "no non-member has this call to make"
     if call.addressing == "implicit" and groups:
         return "only the world can be left implicit"
-    return flaw(call, size)
+    return why_invalid(call, size)
 
 
 def case_at(op: str, point: Point, device: str) -> Case:
     groups, call = _parts(op, point)
     axes = {"group": point["group"]} if groups else {}
-    # A send to self may well hang, so it gets a world of its own with a short timeout.
-    own_world = (Form(tuple(range(point["world"]))),) if call.form == "self" else ()
-    return Case(spell(op, point, device), op, point["world"], (*own_world, *groups, call), device, axes)
+    # A form that may hang gets a world of its own with a short timeout.
+    own_world = (FormWorld(tuple(range(point["world"]))),) if form_of(call).advisory else ()
+    return Case(_spell(call, point, device), op, point["world"], (*own_world, *groups, call), device, axes)
 
 
 def build(op: str, words: str, device: str, world: int) -> Case:
     point = {**_read(words), "world": world}
-    if reason := point_flaw(op, point):
+    if reason := why_no_case(op, point):
         raise UsageError(reason)
     return case_at(op, point, device)
+
+
+class Globs:
+    """Patterns for case ids, in which `*` crosses `/`.
+
+    Patterns without wildcards are looked up, so that thousands of them cost nothing.
+    """
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        patterns = list(patterns)
+        self.exact = {pattern for pattern in patterns if not re.search(r"[*?\[]", pattern)}
+        self.wild = [pattern for pattern in patterns if pattern not in self.exact]
+        self._regex = re.compile("|".join(map(translate, self.wild)) or "(?!)")
+
+    def __contains__(self, case_id: str) -> bool:
+        return case_id in self.exact or self._regex.match(case_id) is not None

@@ -1,4 +1,4 @@
-"""What a step's data is made from."""
+"""The key that seeds a step's input values."""
 
 import zlib
 

@@ -6,30 +6,28 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conformance.adapter.capabilities import CORE
-from conformance.generate.calls import flaw
-from conformance.spec.case import WORLD, Call, MakeGroup
-from conformance.spec.collectives import COLLECTIVES
+from conformance.generate.calls import why_invalid
+from conformance.spec.axes import WORLD, Call
+from conformance.spec.case import MakeGroup
+from conformance.spec.collectives import COLLECTIVES, CORE, MIXED_OPS
 from conformance.spec.groups import GROUP_SHAPES
 
-#: Where it is not the plain one, the form that most libraries have and in which every rank takes part.
-_USUAL_FORM = {"alltoall": "single", "reduce_scatter": "single", "sendrecv": "ring"}
 EVERY_OP = tuple(COLLECTIVES)
-#: For a scenario's `op`: all of them in turn.
+#: For a scenario's `op`: those of `MIXED_OPS` in turn.
 MIXED = "mixed"
 
 
 def usual(op: str, size: int, turn: int = 1, data: str = "n30", form: str = "", **fields: Any) -> Call | None:
     """A call on a group of `size`, whose root depends on `turn`; None if the group is too small for it."""
     collective = COLLECTIVES[op]
-    call = Call(op, form or _USUAL_FORM.get(op, "plain"), root=turn % size if collective.rooted else 0)
+    call = Call(op, form or collective.usual_form, root=turn % size if collective.rooted else 0)
     call = replace(call, size=data if collective.has_data else call.size, **fields)
-    return None if flaw(call, size) else call
+    return None if why_invalid(call, size) else call
 
 
 def series(op: str, size: int, count: int, **fields: Any) -> Iterator[Call]:
     """`count` calls of one collective; or of all in turn, leaving out those that a library lacks."""
-    for turn, name in enumerate(islice(cycle(EVERY_OP if op == MIXED else [op]), count)):
+    for turn, name in enumerate(islice(cycle(MIXED_OPS if op == MIXED else [op]), count)):
         if call := usual(name, size, turn + 1, optional=op == MIXED, **fields):
             yield call
 

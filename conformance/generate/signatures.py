@@ -3,35 +3,9 @@
 from functools import lru_cache
 from math import prod
 
-from conformance.generate.calls import bytes_of, form_of, has_gradient, shape_of
-from conformance.spec.case import WORLD, Call, Case, FreeGroup, MakeGroup, Step, Train
-from conformance.spec.collectives import COLLECTIVES
-from conformance.spec.collectives.plan import RETURNING_APIS
-from conformance.spec.dtypes import DTYPES, OBJECTS, OPERATORS, VALUES
-from conformance.spec.layouts import LAYOUTS
-
-#: Every name that `axes_of` can return; the scenarios' own come after the calls'.
-AXES = (
-    *("op", "form", "api", "operator", "dtype", "size", "shape", "layout", "side", "on", "upstream"),
-    *("values", "root", "mode", "addressing", "scope", "misuse", "trial"),
-    *("group", "scenario", "wait", "count", "sizes", "threads", "depth", "changing"),
-    *("fault", "moment", "victim", "recovery", "style"),
-)
-
-#: The values of those axes that have a fixed set of them, so that a typo in a user's file is caught.
-CHOICES: dict[str, tuple[str, ...]] = {
-    "op": (*COLLECTIVES, "data_parallel"),
-    "form": tuple(dict.fromkeys(form for collective in COLLECTIVES.values() for form in collective.forms)),
-    "api": ("plain", "object", *RETURNING_APIS),
-    "dtype": tuple(DTYPES),
-    "operator": OPERATORS,
-    "layout": (*LAYOUTS, "free"),
-    "shape": ("ordinary", "scalar", "empty"),
-    "mode": ("blocking", "async"),
-    "scope": ("world", "sub", "duplicate", "members_only"),
-    "upstream": tuple(LAYOUTS),
-    "values": (*VALUES, *OBJECTS),
-}
+from conformance.generate.calls import bytes_of, form_of, shape_of
+from conformance.spec.axes import CALL_AXES, WORLD, Call
+from conformance.spec.case import Case, FreeGroup, MakeGroup, Step, Train
 
 
 def _scope(case: Case, group: int) -> str:
@@ -50,10 +24,6 @@ def _scope(case: Case, group: int) -> str:
     return "duplicate" if set(case.ranks(group)) in live.values() else "sub"
 
 
-def _layout(name: str) -> str:
-    return name.partition(".")[0]
-
-
 def signature(case: Case, step: Step) -> dict[str, str]:
     """The axes of one step. One that does not apply to it is absent."""
     if isinstance(step, MakeGroup | FreeGroup):
@@ -66,27 +36,13 @@ def signature(case: Case, step: Step) -> dict[str, str]:
 
 
 @lru_cache(maxsize=256)
-def _of_call(step: Call, size: int, scope: str) -> dict[str, str]:
-    collective = COLLECTIVES[step.op]
-    axes = {"op": step.op, "form": step.form, "api": step.api, "mode": step.mode}
-    axes |= {"addressing": step.addressing, "scope": scope}
-    if collective.reduces:
-        axes["operator"] = step.operator
-    if collective.rooted:
-        axes["root"] = str(step.root)
-    if collective.has_data:
-        axes["values"] = step.values
-    if collective.has_data and step.api != "object":
-        shape = shape_of(step, size)
-        axes |= {"dtype": step.dtype, "size": step.size, "layout": _layout(step.layout)}
+def _of_call(call: Call, size: int, scope: str) -> dict[str, str]:
+    # A layout that a search drew, such as `free.10.21.3`, counts as `free`.
+    axes = {a.name: str(getattr(call, a.name)).partition(".")[0] for a in CALL_AXES if a.applies(call)}
+    if call.has_tensors:
+        shape = shape_of(call, size)
         axes["shape"] = "scalar" if not shape else "ordinary" if prod(shape) else "empty"
-        if step.layout != "contiguous":
-            axes |= {"side": step.side, "on": step.on}
-    if has_gradient(step):
-        axes["upstream"] = _layout(step.upstream)
-    if step.misuse:
-        axes["misuse"] = step.misuse
-    return axes
+    return axes | {"scope": scope}
 
 
 def main_step(case: Case) -> Step:

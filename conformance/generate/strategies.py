@@ -5,10 +5,11 @@ from typing import Any
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from conformance.generate.calls import flaw
-from conformance.generate.programs import EVERY_OP, core_calls, usual
-from conformance.spec.case import WORLD, Call, Fault, Form, Leave, MakeGroup, Pause, Step, Sync, Wait
-from conformance.spec.collectives import COLLECTIVES
+from conformance.generate.calls import why_invalid
+from conformance.generate.programs import core_calls, usual
+from conformance.spec.axes import WORLD, Call
+from conformance.spec.case import Fault, FormWorld, Leave, MakeGroup, Pause, Step, Sync, Wait
+from conformance.spec.collectives import COLLECTIVES, MIXED_OPS
 from conformance.spec.dtypes import DTYPES, OPERATORS, VALUES
 from conformance.spec.layouts import LAYOUTS, free_layout
 from conformance.spec.sizes import size_of_shape
@@ -19,7 +20,7 @@ _WIDESPREAD = ("float32", "float64", "int32", "int64", "float16")
 def _varied(call: Call, size: int, choices: list[dict[str, Any]]) -> Call:
     """Take each choice that still leaves a valid call, so that nothing drawn has to be thrown away."""
     for choice in choices:
-        if not flaw(trial := replace(call, **choice), size):
+        if not why_invalid(trial := replace(call, **choice), size):
             call = trial
     return call
 
@@ -50,7 +51,11 @@ def single_calls(draw: st.DrawFn, op: str, world: int) -> tuple[Step, ...]:
     layout = draw(_layout(len(shape)))
     choices: list[dict[str, Any]] = [
         {"size": size_of_shape(tuple(shape))},
-        {"form": draw(st.sampled_from([name for name in COLLECTIVES[op].forms if name != "self"]))},
+        {
+            "form": draw(
+                st.sampled_from([name for name, form in COLLECTIVES[op].forms.items() if not form.advisory])
+            )
+        },
         {"dtype": draw(st.sampled_from((*_WIDESPREAD * 3, *DTYPES)))},
         {"operator": draw(st.sampled_from((*OPERATORS[:5] * 2, *OPERATORS)))},
         {"values": draw(st.sampled_from(("exact", *VALUES)))},
@@ -65,9 +70,8 @@ def single_calls(draw: st.DrawFn, op: str, world: int) -> tuple[Step, ...]:
 
 @st.composite
 def _program_call(draw: st.DrawFn, group: int, size: int) -> Call:
-    op = draw(st.sampled_from([op for op in EVERY_OP if size > 1 or op != "sendrecv"]))
-    # A receive from any source could take the message of a later call.
-    forms = [name for name in COLLECTIVES[op].forms if name not in ("self", "anysource")]
+    op = draw(st.sampled_from([op for op in MIXED_OPS if usual(op, size)]))
+    forms = [name for name, form in COLLECTIVES[op].forms.items() if not (form.advisory or form.alone)]
     choices: list[dict[str, Any]] = [
         {"form": draw(st.sampled_from(forms))},
         {
@@ -89,7 +93,7 @@ def programs(draw: st.DrawFn, world: int, subgroups: bool) -> tuple[Step, ...]:
     steps: list[Step] = [MakeGroup(number, tuple(ranks)) for number, ranks in enumerate(groups, 1)]
     sizes = [world, *map(len, groups)]
     action = st.integers(0, len(groups)).flatmap(lambda group: _program_call(group, sizes[group]))
-    # How many calls later an async one is waited for; and which rank dawdles before a call.
+    # How many calls later an async one is waited for; and which rank sleeps before a call.
     entry = st.tuples(
         action, st.sampled_from((None, None, 0, 1, 2, 5)), st.sampled_from((*[None] * 6, *range(world)))
     )
@@ -107,10 +111,10 @@ def programs(draw: st.DrawFn, world: int, subgroups: bool) -> tuple[Step, ...]:
 def schedules(draw: st.DrawFn, world: int, styles: tuple[Any, ...]) -> tuple[Step, ...]:
     """Rounds of calls, each perhaps with a fault, and a new membership after it."""
     members, fresh = tuple(range(world)), world
-    steps: list[Step] = [Form(members)]
+    steps: list[Step] = [FormWorld(members)]
     faults = st.sampled_from(("none", "kill", "stop", "skip", "late", "exit", "partition", "straggler"))
     rounds = st.tuples(
-        st.sampled_from(EVERY_OP), faults, st.integers(0, 7), st.integers(0, 1), st.integers(0, 7)
+        st.sampled_from(MIXED_OPS), faults, st.integers(0, 7), st.integers(0, 1), st.integers(0, 7)
     )
     for op, fault, victim, joiners, rotation in draw(st.lists(rounds, min_size=1, max_size=4)):
         call = usual(op, len(members), rotation, optional=True, group=WORLD) or Call("allreduce")
@@ -124,5 +128,5 @@ def schedules(draw: st.DrawFn, world: int, styles: tuple[Any, ...]) -> tuple[Ste
             )
         members, fresh = (*members, *range(fresh, fresh + joiners)), fresh + joiners
         members = members[rotation % len(members) :] + members[: rotation % len(members)]
-        steps += [call, Sync(), Form(members, draw(st.sampled_from(styles))), *core_calls(len(members))]
+        steps += [call, Sync(), FormWorld(members, draw(st.sampled_from(styles))), *core_calls(len(members))]
     return (*steps, Leave())

@@ -1,4 +1,4 @@
-"""What a file of the suite is made of."""
+"""The building blocks of a suite file: a profile's tier, single calls along axes, and scenarios."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from itertools import product
 from typing import Any
 
 from conformance.errors import UsageError
-from conformance.generate.covering import Axis, Point, Space
-from conformance.generate.ids import case_at, point_flaw
+from conformance.generate.covering import Factor, Point, Space
+from conformance.generate.ids import case_at, why_no_case
+from conformance.spec.axes import CALL_AXES, Call
 from conformance.spec.case import Case, Step
 from conformance.spec.collectives import COLLECTIVES
 
@@ -16,10 +17,10 @@ WORLD_SIZES = {SMOKE: (1, 2, 3, 4), DEFAULT: (1, 2, 3, 4, 8), NIGHTLY: (1, 2, 3,
 
 
 @dataclass(frozen=True)
-class Scope:
-    """One tier on one device. A profile is its own tier and those below it."""
+class Tier:
+    """The cases that one profile adds, on one device. A profile runs its own tier and those below it."""
 
-    tier: int
+    level: int
     device: str
     worlds: tuple[int, ...]
 
@@ -28,39 +29,42 @@ class Scope:
         return sorted({min(self.worlds, key=lambda world: (abs(world - size), -world)) for size in wanted})
 
     @property
-    def world_axis(self) -> Axis:
+    def world_factor(self) -> Factor:
         several = [world for world in self.worlds if world > 1] or [1]
         common = tuple(world for world in several if world <= 4) or (several[0],)
         costly = tuple(world for world in several if world not in common)
-        return Axis("world", common, costly, (1,) if 1 in self.worlds and 1 not in common else ())
+        return Factor("world", common, costly, (1,) if 1 in self.worlds and 1 not in common else ())
 
 
-class Calls(Space):
-    """The single calls of one collective. Values that it has no use for are dropped from the axes."""
+class CallSpace(Space):
+    """The single calls of one collective. Axes that it does not have are left out."""
 
-    def __init__(self, op: str, scope: Scope, axes: Sequence[Axis], **fixed: Any) -> None:
-        collective = COLLECTIVES[op]
-        useless = {"operator": not collective.reduces, "root": not collective.rooted}
-        if not collective.has_data:
-            useless |= dict.fromkeys(("dtype", "size", "layout", "side", "on", "values"), True)
-        axes = [scope.world_axis, *(axis for axis in axes if not useless.get(axis.name))]
-        super().__init__(axes, lambda point: point_flaw(op, fixed | point) is None)
-        self.op, self.device, self.fixed = op, scope.device, fixed
+    def __init__(self, op: str, tier: Tier, axes: Sequence[Factor], **fixed: Any) -> None:
+        # Some axes apply only to a call that has a layout or a gradient.
+        richest = Call(
+            op, api="autograd", layout="offset" if COLLECTIVES[op].has_data else "contiguous", outsiders=True
+        )
+        useless = {axis.name for axis in CALL_AXES if not axis.applies(richest)}
+        axes = [tier.world_factor, *(axis for axis in axes if axis.name not in useless)]
+        super().__init__(axes, lambda point: why_no_case(op, fixed | point) is None)
+        self.op, self.device, self.fixed = op, tier.device, fixed
 
     def cases(self, *points: Iterable[Point]) -> Iterator[Case]:
         return (case_at(self.op, self.fixed | point, self.device) for each in points for point in each)
 
 
-def form_axis(op: str, api: str = "plain") -> Axis | None:
-    forms = {n: f for n, f in COLLECTIVES[op].forms.items() if n != "self" and api in ("plain", *f.apis)}
+def form_factor(op: str, api: str = "plain") -> Factor | None:
+    forms = {n: f for n, f in COLLECTIVES[op].forms.items() if not f.advisory and api in ("plain", *f.apis)}
     common = tuple(name for name, form in forms.items() if not form.rare)
     return (
-        Axis("form", common, masking=tuple(name for name in forms if name not in common)) if common else None
+        Factor("form", common, masking=tuple(name for name in forms if name not in common))
+        if common
+        else None
     )
 
 
 @dataclass(frozen=True)
-class Family:
+class Scenario:
     """Scenarios of one kind. An id is `NAME/WORDS/DEVICE/wSIZE`, with a word for each axis, in order."""
 
     name: str
@@ -76,11 +80,11 @@ class Family:
         op = axes.pop("op", self.name)
         return Case(f"{self.name}/{'-'.join(words)}/{device}/w{world}", op, world, tuple(steps), device, axes)
 
-    def cases(self, scope: Scope, worlds: Iterable[int], **only: Sequence[str]) -> Iterator[Case]:
+    def cases(self, tier: Tier, worlds: Iterable[int], **only: Sequence[str]) -> Iterator[Case]:
         """The product of the axes, each narrowed to the values given."""
         for world in worlds:
             for words in product(*(only.get(axis, values) for axis, values in self.axes.items())):
-                if case := self.case(words, scope.device, world):
+                if case := self.case(words, tier.device, world):
                     yield case
 
     def build(self, words: str, device: str, world: int) -> Case:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from conformance.protocol.messages import Outcome
 from conformance.protocol.trace import Phase, Trace
-from conformance.spec.case import WORLD, Call, Form
+from conformance.spec.axes import WORLD, Call
+from conformance.spec.case import FormWorld
 from conformance.spec.clauses import CLAUSES
 
 #: Clause, step, process and text.
@@ -23,7 +24,7 @@ def across_ranks(trace: Trace, phase: Phase) -> Iterator[Disagreement]:
         if phase.what == "census":
             yield from _leaks(phase, index, returned)
         elif (
-            isinstance(step, Form)
+            isinstance(step, FormWorld)
             # A reused uuid may be refused; but if every process accepts it, the new order holds.
             and (phase.condition == "recovered" or (step.reuse_uuid and len(returned) == len(step.processes)))
             and phase.what in ("connect", "reconfigure")
@@ -33,23 +34,19 @@ def across_ranks(trace: Trace, phase: Phase) -> Iterator[Disagreement]:
             members = phase.world if step.group == WORLD else trace.case.ranks(step.group)
             returned = {process: outcome for process, outcome in returned.items() if process in members}
             if step.misuse and len(returned) == len(members):
-                yield (
-                    "misuse",
-                    index,
-                    members[-1],
-                    f"ranks disagreed on the {step.misuse}, and none got an error",
-                )
-            elif step.op == "barrier":
+                text = f"ranks disagreed on the {step.misuse}, and none got an error"
+                yield "misuse", index, members[-1], text
+            elif not step.collective.has_data:
                 yield from _barrier(phase, index, members, outcomes, returned)
-            elif step.op == "allreduce" and not step.misuse:
+            elif step.collective.identical and not step.misuse:
                 yield from _identical(index, returned)
 
 
 def _identical(index: int, returned: dict[int, Outcome]) -> Iterator[Disagreement]:
     if any(
-        CLAUSES[finding.clause].required and finding.mismatches
+        CLAUSES[violation.clause].required and violation.mismatches
         for o in returned.values()
-        for finding in o.findings
+        for violation in o.violations
     ):
         return
     first = next(iter(returned), None)
@@ -82,7 +79,7 @@ def _barrier(
             yield "barrier.waits", index, process, f"rank {process} left the barrier {when}"
 
 
-def _ranks(form: Form, index: int, returned: dict[int, Outcome]) -> Iterator[Disagreement]:
+def _ranks(form: FormWorld, index: int, returned: dict[int, Outcome]) -> Iterator[Disagreement]:
     size = len(form.processes)
     taken: set[int | None] = set()
     for process, outcome in returned.items():

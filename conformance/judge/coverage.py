@@ -2,13 +2,26 @@
 
 from collections.abc import Iterator
 
-from conformance.disturb.inject import FAULTS
 from conformance.generate.calls import form_of, has_gradient, works_in_place
 from conformance.judge.verdict import Judgement
-from conformance.spec.case import Call, Case, Census, Fault, Form, FreeGroup, Leave, Query, Step, Train, Wait
+from conformance.spec.apis import APIS
+from conformance.spec.axes import Call
+from conformance.spec.case import (
+    Case,
+    CountResources,
+    Fault,
+    FormWorld,
+    FreeGroup,
+    Leave,
+    Query,
+    Step,
+    Train,
+    Wait,
+)
 from conformance.spec.clauses import DEVICE_TRIALS
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.dtypes import DTYPES
+from conformance.spec.faults import FAULTS
 from conformance.spec.layouts import is_strided
 
 _WAITS = {
@@ -29,7 +42,7 @@ def checked_clauses(case: Case, judgement: Judgement) -> set[str]:
         return {"refusal.no_wrong_data", "refusal.untouched", "refusal.group_works", "refusal.declared"}
     clauses = {"liveness.returns", "liveness.survives", "liveness.first_try"}
     clauses.update(clause for step in set(case.steps) for clause in _of_step(step))
-    if sum(isinstance(step, Form) for step in case.steps) > 1:
+    if sum(isinstance(step, FormWorld) for step in case.steps) > 1:
         clauses |= {"faults.recovery", "faults.ranks"}
     if sum(call.handle > 0 for call in case.calls) > 1:
         clauses.add("async.independent")
@@ -56,7 +69,7 @@ def _of_step(step: Step) -> Iterator[str]:
             yield "gradients.data_parallel"
         case Leave():
             yield "faults.shutdown"
-        case Census():
+        case CountResources():
             yield "faults.leaks"
         case Wait() | FreeGroup():
             yield "buffers.released"
@@ -64,7 +77,7 @@ def _of_step(step: Step) -> Iterator[str]:
 
 def _of_call(call: Call) -> Iterator[str]:
     collective, dtype = COLLECTIVES[call.op], DTYPES[call.dtype]
-    tensors = collective.has_data and call.api != "object"
+    tensors = call.has_tensors
     reduces = tensors and collective.reduces
     integers = reduces and dtype.kind in ("int", "uint")
     conditions = {
@@ -73,7 +86,7 @@ def _of_call(call: Call) -> Iterator[str]:
         "values.moved": tensors and not reduces,
         "values.reduced": reduces,
         "values.valid": reduces and dtype.kind == "bool",
-        "values.identical": tensors and call.op == "allreduce",
+        "values.identical": tensors and collective.identical,
         "values.shape": tensors and call.api != "plain",
         "values.nan_minmax": reduces and call.values == "nan" and call.operator in ("min", "max"),
         "values.denormals": reduces and call.values == "denormals",
@@ -83,18 +96,18 @@ def _of_call(call: Call) -> Iterator[str]:
         and not integers
         and (call.operator, call.values) == ("avg", "extremes"),
         "buffers.bounds": tensors,
-        "buffers.inputs": tensors and not works_in_place(call),
+        collective.input_clause: tensors
+        and (not works_in_place(call) or collective.input_clause != "buffers.inputs"),
         "buffers.overwrite": tensors and not works_in_place(call),
-        "buffers.reduce_input": call.op == "reduce",
         "buffers.order": is_strided(call.layout),
         "async.result": call.mode == "async",
         "async.completed": call.mode == "async",
         "groups.root": collective.rooted,
         "groups.outsiders": call.group > 0,
-        "p2p.self": call.form == "self",
-        "gradients.local" if call.api == "autograd_local" else "gradients.adjoint": has_gradient(call),
+        form_of(call).advisory: True,
+        f"gradients.{APIS[call.api].gradient}": has_gradient(call),
         f"misuse.{call.misuse}": bool(call.misuse),
         DEVICE_TRIALS.get(call.trial, "devices"): bool(call.trial),
-        form_of(call).clause: bool(form_of(call).clause),
+        form_of(call).clause: True,
     }
-    return (clause for clause, applies in conditions.items() if applies)
+    return (clause for clause, applies in conditions.items() if applies and clause)

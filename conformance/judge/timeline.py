@@ -2,7 +2,7 @@
 
 from conformance.judge.verdict import Problem, step_at
 from conformance.protocol.trace import Trace
-from conformance.spec.case import Call
+from conformance.spec.axes import Call
 from reports.records import Event
 
 #: A case of many cycles keeps its first ones.
@@ -18,7 +18,7 @@ def timeline(trace: Trace, problems: list[Problem]) -> list[Event]:
 
     events = [
         event(victim, at, at, fault.kind, "fault")
-        for fault, at in trace.strikes
+        for fault, at in trace.injections
         for victim in ([None] if fault.kind == "storeloss" else fault.victims)
     ]
     for phase in trace.phases:
@@ -31,7 +31,7 @@ def timeline(trace: Trace, problems: list[Problem]) -> list[Event]:
                     )
             if answer.state == "hung":
                 name = _name(trace, phase.what, answer.step)
-                events.append(event(rank, answer.heard, answer.heard + phase.allowance, name, "hung"))
+                events.append(event(rank, answer.heard, answer.heard + phase.deadline, name, "hung"))
     return sorted(events, key=lambda each: each.start)[:EVENTS]
 
 
@@ -42,7 +42,7 @@ def _name(trace: Trace, what: str, index: int) -> str:
 
 def detection_seconds(trace: Trace) -> float | None:
     """From the last fault to the moment when the last survivor that noticed it first got an error."""
-    fault, landed = trace.strikes[-1]
+    fault, landed = trace.injections[-1]
     noticed: dict[int, float] = {}
     for answer in trace.answers:
         for outcome in answer.outcomes:

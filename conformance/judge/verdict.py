@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from conformance.adapter.capabilities import Capabilities
+from conformance.generate.calls import form_of
 from conformance.generate.signatures import signature
 from conformance.judge.across_ranks import across_ranks
 from conformance.protocol.messages import Outcome
 from conformance.protocol.trace import Answer, Phase, Trace
-from conformance.spec.case import Call, Case, FreeGroup, Step, Wait
-from conformance.spec.clauses import CLAUSES, DEVICE_TRIALS, GRAVITY
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, FreeGroup, Step, Wait
+from conformance.spec.clauses import CLAUSES, DEVICE_TRIALS, SEVERITY
 from reports.records import Mismatch, Verdict
 
-#: Gravest first. A wrong answer comes before a hang, so that no retry can excuse it.
+#: Most severe first. A wrong answer comes before a hang, so that no retry can excuse it.
 _ORDER: tuple[Verdict, ...] = ("crash", "fail", "hang", "error")
 
 
@@ -47,8 +49,11 @@ class Judgement:
         return "skipped" if self.skipped else "unsupported" if self.refusal else "pass"
 
 
-class _Stakes(NamedTuple):
-    """The clause that each kind of trouble breaks at some step. None is the finding's own, or no trouble."""
+class _AtRisk(NamedTuple):
+    """The clause that is broken if a step gives wrong data, raises, hangs or dies.
+
+    None for `wrong` keeps the clause that the rank named. For the others it means that this is allowed.
+    """
 
     wrong: str | None = None
     raised: str | None = "refusal.declared"
@@ -56,15 +61,15 @@ class _Stakes(NamedTuple):
     died: str | None = "liveness.survives"
 
 
-def _all(clause: str, raised: bool = True) -> _Stakes:
-    return _Stakes(clause, clause if raised else None, clause, clause)
+def _all(clause: str, raised: bool = True) -> _AtRisk:
+    return _AtRisk(clause, clause if raised else None, clause, clause)
 
 
-_STAKES = {
-    "healthy": _Stakes(),
+_AT_RISK = {
+    "healthy": _AtRisk(),
     "harmless": _all("faults.straggler"),
     "recovered": _all("faults.recovery"),
-    "broken": _Stakes("faults.no_wrong_data", None, "faults.timeout", "faults.survivors"),
+    "broken": _AtRisk("faults.no_wrong_data", None, "faults.timeout", "faults.survivors"),
     "unformed": _all("faults.reconfigure", raised=False),
     "left": _all("groups.destroyed", raised=False),
 }
@@ -82,13 +87,13 @@ def step_at(case: Case, index: int) -> Step | None:
 
 def judge(trace: Trace, capabilities: Capabilities) -> Judgement:
     judgement = Judgement(
-        skipped=trace.skipped or (trace.missed and f"the fault did not land: {trace.missed}")
+        skipped=trace.skipped or (trace.missed and f"the fault did not run_with_fault: {trace.missed}")
     )
     for phase in trace.phases[: -1 if judgement.skipped else None]:
         for problem in _PhaseJudge(trace, phase, capabilities, judgement).problems():
             required = CLAUSES[problem.clause].required
             (judgement.problems if required else judgement.advisories).append(problem)
-    judgement.problems.sort(key=lambda p: (_ORDER.index(p.verdict), GRAVITY[p.clause], p.step, p.process))
+    judgement.problems.sort(key=lambda p: (_ORDER.index(p.verdict), SEVERITY[p.clause], p.step, p.process))
     return judgement
 
 
@@ -103,99 +108,102 @@ class _PhaseJudge:
                 if outcome.error:
                     self.errors[outcome.step].append((answer.process, outcome))
 
-    def stakes(self, index: int) -> _Stakes:
+    def at_risk(self, index: int) -> _AtRisk:
         phase, step = self.phase, step_at(self.case, index)
-        stakes = _STAKES[phase.condition]
+        at_risk = _AT_RISK[phase.condition]
         if phase.what == "disconnect" and phase.condition == "broken":
-            return stakes._replace(hung="faults.shutdown")
+            return at_risk._replace(hung="faults.shutdown")
         if self.capabilities.fault_model == "ends_job" and phase.condition == "broken":
-            return stakes._replace(died=None)
+            return at_risk._replace(died=None)
         if not isinstance(step, Call) or phase.what != "run":
-            return stakes
+            return at_risk
         if step.misuse:
             return _all(f"misuse.{step.misuse}", raised=False)
         if step.trial == "misplaced":
             return _all(DEVICE_TRIALS[step.trial], raised=False)
         if step.trial:
-            return stakes._replace(wrong=DEVICE_TRIALS[step.trial])
-        if step.form == "self":
-            return _all("p2p.self")._replace(wrong=None)
+            return at_risk._replace(wrong=DEVICE_TRIALS[step.trial])
+        if advisory := form_of(step).advisory:
+            return _all(advisory)._replace(wrong=None)
         if step.group and FreeGroup(step.group) in self.case.steps[:index]:
-            return _STAKES["left"]
+            return _AT_RISK["left"]
         spared = phase.fault and not set(phase.fault.victims) & set(self.case.ranks(step.group))
         if step.group and spared and "isolated_groups" in self.capabilities.promises:
             return _all("faults.isolation")._replace(died="faults.survivors")
-        return stakes
+        return at_risk
 
     def problems(self) -> Iterator[Problem]:
         for answer in self.answers:
-            yield from self._findings(answer)
-            yield from self._fate(answer)
+            yield from self._violations(answer)
+            yield from self._deaths_and_hangs(answer)
         yield from self._errors()
         for clause, step, process, text in across_ranks(self.trace, self.phase):
-            wrong = self.stakes(step).wrong if clause in ("barrier.waits", "misuse") else None
+            wrong = self.at_risk(step).wrong if clause in ("barrier.waits", "misuse") else None
             yield Problem("fail", wrong or clause, step, process, text)
 
-    def _findings(self, answer: Answer) -> Iterator[Problem]:
+    def _violations(self, answer: Answer) -> Iterator[Problem]:
         for outcome in answer.outcomes:
-            for finding in outcome.findings:
-                stakes, clause = self.stakes(outcome.step), finding.clause
-                misuse = (stakes.wrong or "").startswith("misuse")
-                if clause == "refusal.untouched" and (outcome.disconnection or not stakes.raised):
+            for violation in outcome.violations:
+                at_risk, clause = self.at_risk(outcome.step), violation.clause
+                misuse = (at_risk.wrong or "").startswith("misuse")
+                if clause == "refusal.untouched" and (outcome.disconnection or not at_risk.raised):
                     continue
                 if CLAUSES[clause].required and (clause not in _OWN or misuse):
                     refused = any(not each.disconnection for _, each in self.errors.get(outcome.step, ()))
-                    clause = stakes.wrong or ("refusal.no_wrong_data" if refused else clause)
+                    clause = at_risk.wrong or ("refusal.no_wrong_data" if refused else clause)
                 yield Problem(
-                    "fail", clause, outcome.step, answer.process, finding.text, tuple(finding.mismatches)
+                    "fail", clause, outcome.step, answer.process, violation.text, tuple(violation.mismatches)
                 )
 
     def _where(self, index: int) -> str:
         step = step_at(self.case, index)
         if self.phase.what != "run":
-            return {"start": "start-up", "tidy": "free_group"}.get(self.phase.what, self.phase.what)
+            return {"start": "start-up", "free_groups": "free_group"}.get(self.phase.what, self.phase.what)
         name = step.op if isinstance(step, Call) else type(step).__name__
         return name if len(self.case.steps) == 1 else f"step {index} ({name})"
 
-    def _fate(self, answer: Answer) -> Iterator[Problem]:
+    def _deaths_and_hangs(self, answer: Answer) -> Iterator[Problem]:
         if answer.state not in ("died", "hung"):
             return
-        stakes, rank, where = self.stakes(answer.step), answer.process, self._where(answer.step)
-        if answer.state == "died" and stakes.died:
+        at_risk, rank, where = self.at_risk(answer.step), answer.process, self._where(answer.step)
+        if answer.state == "died" and at_risk.died:
             yield Problem(
-                "crash", stakes.died, answer.step, rank, f"rank {rank} died in {where}: {answer.exit}"
+                "crash", at_risk.died, answer.step, rank, f"rank {rank} died in {where}: {answer.exit}"
             )
         elif answer.state == "hung":
             step = step_at(self.case, answer.step)
             outsider = isinstance(step, Call) and step.outsiders and rank not in self.case.ranks(step.group)
-            text = f"rank {rank} gave no answer in {where} within {self.phase.allowance:.3g} s"
-            yield Problem("hang", "groups.outsiders" if outsider else stakes.hung, answer.step, rank, text)
+            text = f"rank {rank} gave no answer in {where} within {self.phase.deadline:.3g} s"
+            yield Problem("hang", "groups.outsiders" if outsider else at_risk.hung, answer.step, rank, text)
 
     def _errors(self) -> Iterator[Problem]:
         """Only the first cause counts: peers of a rank that refuses or dies are bound to lose it."""
         errors = [
-            each for step in sorted(self.errors) if self.stakes(step).raised for each in self.errors[step]
+            each for step in sorted(self.errors) if self.at_risk(step).raised for each in self.errors[step]
         ]
         refusals = [(process, outcome) for process, outcome in errors if not outcome.disconnection]
         if not errors or any(answer.state == "died" for answer in self.answers):
             return
         process, outcome = (refusals or errors)[0]
-        step, clause = step_at(self.case, outcome.step), self.stakes(outcome.step).raised
+        step, clause = step_at(self.case, outcome.step), self.at_risk(outcome.step).raised
         assert clause is not None
         ranks = [str(each) for each, other in refusals or errors if other.step == outcome.step]
         text = f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)} raised in {self._where(outcome.step)}: {outcome.error}"
         axes = signature(self.case, step) if step else {}
         unimplemented = outcome.error.startswith("NotImplementedError") and not axes
         # Freeing a case's groups is our own housekeeping, unless the adapter vouches for sub-groups.
-        if self.phase.what == "tidy" and (unimplemented or not self.capabilities.declares({"scope": "sub"})):
+        if self.phase.what == "free_groups" and (
+            unimplemented or not self.capabilities.declares({"scope": "sub"})
+        ):
             return
         # A call that this world has been seen to offer cannot be refused for want of support.
         undeclared = clause == "refusal.declared" and bool(axes) and not self.capabilities.declares(axes)
-        if clause == "p2p.self" or (refusals and (outcome.absent or unimplemented or undeclared)):
+        optional = isinstance(step, Call) and clause == form_of(step).advisory
+        if optional or (refusals and (outcome.absent or unimplemented or undeclared)):
             self.judgement.refusal = (
                 outcome.error.partition(": ")[2] or outcome.error if outcome.absent else text
             )
             self.judgement.refused_step = outcome.step
-            if clause != "p2p.self":
+            if not optional:
                 return
         yield Problem("error", clause, outcome.step, process, text, timing=not refusals)

@@ -9,17 +9,16 @@ from typing import Any
 import msgspec
 
 from conformance.adapter.capabilities import Capabilities, Refusal, Support
-from conformance.generate.signatures import CHOICES
 from conformance.known.failure_files import unknown
 from conformance.known.toml_files import TomlFile, as_lists, write_toml
+from conformance.spec.axes import DECLARABLE
 
-_CHOICES = {axis: CHOICES[axis] for axis in Support.__struct_fields__}
 #: A call's values on those axes; None where it has none.
 Signature = tuple[str | None, ...]
 
 
 def signature_of(axes: dict[str, str]) -> Signature:
-    return tuple(axes.get(axis) for axis in _CHOICES)
+    return tuple(axes.get(axis) for axis in DECLARABLE)
 
 
 @dataclass
@@ -38,13 +37,13 @@ def read_capabilities(path: str) -> Declared:
         raise file.error(file.line_of(key=key), unknown("key", key, Capabilities.__struct_fields__))
     for kind in ("supports", "refuses"):
         for index, table in enumerate(data[kind] if isinstance(data.get(kind), list) else ()):
-            data[kind][index] = table = as_lists(table, tuple(_CHOICES))
+            data[kind][index] = table = as_lists(table, tuple(DECLARABLE))
             for axis, values in table.items() if isinstance(table, dict) else ():
                 line = file.line_of(kind, index, axis)
-                if axis not in _CHOICES:
-                    raise file.error(line, unknown("axis", axis, _CHOICES))
-                for value in (value for value in values if value not in ("*", *_CHOICES[axis])):
-                    raise file.error(line, unknown(axis, str(value), _CHOICES[axis]))
+                if axis not in DECLARABLE:
+                    raise file.error(line, unknown("axis", axis, DECLARABLE))
+                for value in (value for value in values if value not in ("*", *DECLARABLE[axis])):
+                    raise file.error(line, unknown(axis, str(value), DECLARABLE[axis]))
     try:
         capabilities = msgspec.convert(data, Capabilities)
     except msgspec.ValidationError as invalid:
@@ -60,16 +59,17 @@ def _no_old_refusals(data: dict[str, Any]) -> dict[str, Any]:
 def measured(passed: set[Signature], refused: set[Signature]) -> tuple[list[Support], list[Refusal]]:
     """Rules that declare every call that passed, except where it was also refused, and no refused one."""
     works = [
-        {a: v for a, v in zip(_CHOICES, each, strict=True) if v} for each in sorted(passed - refused, key=str)
+        {a: v for a, v in zip(DECLARABLE, each, strict=True) if v}
+        for each in sorted(passed - refused, key=str)
     ]
     supports = []
     for op, api in dict.fromkeys((call["op"], call.get("api")) for call in works):
         calls = [call for call in works if (call["op"], call.get("api")) == (op, api)]
-        seen = {axis: tuple(sorted({call[axis] for call in calls if axis in call})) for axis in _CHOICES}
+        seen = {axis: tuple(sorted({call[axis] for call in calls if axis in call})) for axis in DECLARABLE}
         supports.append(Support(**{axis: values for axis, values in seen.items() if values}))
     refusals: list[Refusal] = []
     for signature in sorted(refused, key=str):
-        call = {axis: value for axis, value in zip(_CHOICES, signature, strict=True) if value}
+        call = {axis: value for axis, value in zip(DECLARABLE, signature, strict=True) if value}
         if Capabilities(tuple(supports), tuple(refusals)).declares(call):
             refusals.append(_widest_refusal(call, [each for each in works if each["op"] == call["op"]]))
     return supports, refusals

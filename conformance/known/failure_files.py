@@ -12,14 +12,22 @@ from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from conformance.generate.signatures import AXES, CHOICES
 from conformance.known.failures import AFTER_SUBGROUP, Entry
 from conformance.known.toml_files import TomlFile, as_lists, write_toml
+from conformance.spec.axes import AXES, DECLARABLE
 from conformance.spec.clauses import CLAUSES
+from conformance.suite.catalog import SCENARIOS
 from reports.records import FAILING, CaseRecord
 
-_FIELDS = (*AXES, "world_size", "device", AFTER_SUBGROUP)
-_CHOICES = {**CHOICES, AFTER_SUBGROUP: CHOICES["op"]}
+_FIELDS = (
+    *AXES,
+    *(name for _, each in SCENARIOS.values() for name in each.axes),
+    "scenario",
+    "world_size",
+    "device",
+    AFTER_SUBGROUP,
+)
+_CHOICES = {**DECLARABLE, AFTER_SUBGROUP: DECLARABLE["op"]}
 _SET_ON_LOADING = ("origin", "inherited", "lenient")
 
 
@@ -136,7 +144,7 @@ def write_entries(
     for record in sorted(
         unexpected, key=lambda each: (each.bytes, each.world_size, len(each.case), each.case)
     ):
-        # A search meets failures of several verdicts, and is filed under the gravest.
+        # A search meets failures of several verdicts, and is filed under the most severe.
         verdicts = FAILING if record.counterexample else (record.verdict,)
         groups[record.backend, record.op, verdicts, tuple(record.broken)].append(record)
     entries = [replace(entry, origin="", inherited=False, lenient=False) for entry in kept]

@@ -1,16 +1,16 @@
 """Known failures: what they excuse, and when they have gone stale."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import translate
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
 
+from conformance.generate.ids import Globs
 from conformance.generate.signatures import axes_of
 from conformance.judge.verdict import Judgement, Problem, step_at
-from conformance.spec.case import Call, Case, Step, Train
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, Step, Train
 
 #: For a library whose ranks get out of step: a field of `where` that looks at earlier steps.
 AFTER_SUBGROUP = "after_subgroup"
@@ -36,19 +36,6 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     origin: str = ""
     inherited: bool = False
     lenient: bool = False
-
-
-class Globs:
-    """`*` crosses `/`. Patterns without wildcards are looked up, so that thousands of them cost nothing."""
-
-    def __init__(self, patterns: Iterable[str]) -> None:
-        patterns = list(patterns)
-        self.exact = {pattern for pattern in patterns if not re.search(r"[*?\[]", pattern)}
-        self.wild = [pattern for pattern in patterns if pattern not in self.exact]
-        self._regex = re.compile("|".join(map(translate, self.wild)) or "(?!)")
-
-    def __contains__(self, case_id: str) -> bool:
-        return case_id in self.exact or self._regex.match(case_id) is not None
 
 
 def _subgroup_calls_before(case: Case, step: Step | None) -> Iterator[str]:
@@ -97,7 +84,7 @@ class KnownFailures:
         return not self._hangs.isdisjoint(self.matching(case))
 
     def not_run(self, case: Case, step: Step | None = None) -> Entry | None:
-        """The entry that bars one step; or the whole case, which an optional call is no reason for."""
+        """The `run = false` entry for a step, or for the whole case. Optional calls never stop a whole case."""
         if all(entry.run for entry in self.entries):
             return None
         needed = [
@@ -117,7 +104,7 @@ class KnownFailures:
         ]
 
     def excuses(self, case: Case, judgement: Judgement) -> list[int]:
-        """The entries that excuse the case, gravest problem first; empty unless every problem has one."""
+        """The entries that excuse the case, most severe problem first; empty unless every problem has one."""
         found: list[int] = []
         for problem in judgement.problems:
             if not (entries := self.excusing(case, judgement, problem)):

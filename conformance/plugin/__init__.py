@@ -16,7 +16,7 @@ from conformance.execute.eligibility import RANK_BYTES
 from conformance.execute.startup import largest_world
 from conformance.flags import FLAGS, read_options
 from conformance.plugin.controller import Controller
-from conformance.plugin.worker import SUITE, Briefing, Worker
+from conformance.plugin.worker import SUITE, Worker, WorkerConfig
 from conformance.pool.cluster import cores
 from reports.text import printable
 
@@ -67,12 +67,12 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.help or config.option.markers or not _runs_suite(config):
         return
-    if briefing := getattr(config, "workerinput", {}).get("collconf"):
-        config.pluginmanager.register(Worker(msgspec.json.decode(briefing, type=Briefing)))
+    if setup := getattr(config, "workerinput", {}).get("collconf"):
+        config.pluginmanager.register(Worker(msgspec.json.decode(setup, type=WorkerConfig)))
         return
     try:
         controller = Controller(config, Path(config.invocation_params.dir))
     except (UsageError, HarnessError) as error:
         raise pytest.UsageError(printable(str(error))) from None
     config.pluginmanager.register(controller)
-    config.pluginmanager.register(Worker(controller.briefing))
+    config.pluginmanager.register(Worker(controller.setup))

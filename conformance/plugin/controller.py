@@ -17,13 +17,13 @@ from msgspec.structs import replace
 from conformance.errors import HarnessError, UsageError
 from conformance.execute.startup import Backends
 from conformance.flags import backend_specs, read_options, report_directory
-from conformance.known.failures import Globs
+from conformance.generate.ids import Globs
 from conformance.known.toml_files import check_writable
-from conformance.plugin.worker import SUITE, Briefing, CaseItem, Delivery
+from conformance.plugin.worker import SUITE, CaseItem, WorkerConfig, WorkerResult
 from conformance.pool.cluster import Cluster, cores
 from conformance.pool.placement import slots_of
 from conformance.record.results_file import ResultsFile, check_directory
-from conformance.record.run_log import Ledger
+from conformance.record.run_log import RunLog
 from conformance.suite import catalog
 from reports.text import printable
 
@@ -63,20 +63,18 @@ class Controller:
             slots = len(slots_of(first.nodes, first.devices[-1]))
             options = replace(options, world_sizes=read_options(given, slots).world_sizes)
         turn = self.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self.briefing = Briefing(options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}")
-        self.ledger = None
+        self.setup = WorkerConfig(options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}")
+        self.log = None
         if not config.option.collectonly:
             results = self.stack.enter_context(contextlib.closing(ResultsFile(report_directory(given))))
-            self.ledger = Ledger(results, options, self.backends.targets, self._pytest_filters())
+            self.log = RunLog(results, options, self.backends.targets, self._pytest_filters())
             unmatched = sorted(Globs(options.cases).exact - {case.id for case in named})
-            self.ledger.notes += [
+            self.log.notes += [
                 f"--case {text} is no case id, and has no * to match one" for text in unmatched
             ]
-            self.ledger.notes += [
-                f"{spec} was left out: {why}" for spec, why in self.backends.left_out.items()
-            ]
+            self.log.notes += [f"{spec} was left out: {why}" for spec, why in self.backends.left_out.items()]
         self.session: pytest.Session | None = None
-        self.abort: Delivery | None = None
+        self.abort: WorkerResult | None = None
         self.interrupted = False
         self.closing: list[str] = []
         # The summary groups failures into findings, in place of a traceback and a line for each.
@@ -106,11 +104,11 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["collconf"] = msgspec.json.encode(self.briefing)
+        node.workerinput["collconf"] = msgspec.json.encode(self.setup)
 
     def pytest_report_header(self) -> list[str]:
-        lines = [f"collconf: {self.briefing.options.profile} profile, seed {self.briefing.options.seed}"]
-        for target in self.briefing.targets:
+        lines = [f"collconf: {self.setup.options.profile} profile, seed {self.setup.options.seed}"]
+        for target in self.setup.targets:
             library = target.description.library
             lines.append(
                 f"backend {target.spec}: {library.name} {library.version} on {', '.join(target.devices)}"
@@ -121,31 +119,31 @@ class Controller:
         self.session = session
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self.ledger:
-            self.ledger.planned = sum(isinstance(item, CaseItem) for item in session.items)
+        if self.log:
+            self.log.planned = sum(isinstance(item, CaseItem) for item in session.items)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        if self.ledger:
-            self.ledger.planned = sum(re.search(r"/w\d+@", node_id) is not None for node_id in ids)
+        if self.log:
+            self.log.planned = sum(re.search(r"/w\d+@", node_id) is not None for node_id in ids)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # The terminal keeps every report, so the record is taken off it.
         text = report.__dict__.pop("collconf", None)
-        if self.abort or self.interrupted or not self.ledger:
+        if self.abort or self.interrupted or not self.log:
             return
         if text is None:
             if str(report.when) == "???":
-                self._end(Delivery(abort=f"an xdist worker died in {report.nodeid}"))
+                self._end(WorkerResult(abort=f"an xdist worker died in {report.nodeid}"))
             return
-        delivery = msgspec.json.decode(text, type=Delivery)
+        result = msgspec.json.decode(text, type=WorkerResult)
         try:
-            if delivery.examined:
-                self.ledger.enter(delivery.examined, delivery.loaded)
+            if result.finished:
+                self.log.enter(result.finished, result.loaded)
             else:
-                self._end(delivery)
+                self._end(result)
         except HarnessError as error:
-            self._end(Delivery(abort=str(error)))
+            self._end(WorkerResult(abort=str(error)))
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         """To pytest these are all skips. Its progress and its last line should tell them apart."""
@@ -155,7 +153,7 @@ class Controller:
             return "unsupported", "u", "UNSUPPORTED"
         return None
 
-    def _end(self, abort: Delivery) -> None:
+    def _end(self, abort: WorkerResult) -> None:
         self.abort = abort
         self.backends.close()
         for session in (self.session, self.config.pluginmanager.getplugin("dsession")):
@@ -163,7 +161,7 @@ class Controller:
                 session.shouldstop = "collconf cannot go on"
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        # xdist also stops this way after -x. Without their ranks, the workers' current cases end at once.
+        # xdist also stops this way after -x. Ending the ranks makes the workers' current cases end at once.
         self.interrupted = excinfo.type is KeyboardInterrupt
         self.backends.close()
 
@@ -173,49 +171,49 @@ class Controller:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self.stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
-        if self.ledger:
+        if self.log:
             try:
-                self._conclude(session, self.ledger)
+                self._conclude(session, self.log)
             except (HarnessError, OSError) as error:
-                self.abort = self.abort or Delivery(abort=str(error))
+                self.abort = self.abort or WorkerResult(abort=str(error))
                 session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
         yield
         self.backends.close()
 
-    def _conclude(self, session: pytest.Session, ledger: Ledger) -> None:
+    def _conclude(self, session: pytest.Session, log: RunLog) -> None:
         code = pytest.ExitCode
-        status = "finished" if ledger.counts.total() >= ledger.planned else "stopped"
+        status = "finished" if log.counts.total() >= log.planned else "stopped"
         if self.abort or session.exitstatus == code.INTERNAL_ERROR:
             status = "aborted"
             session.exitstatus = code.USAGE_ERROR if self.abort and self.abort.usage else code.INTERNAL_ERROR
-            ledger.notes += [f"the run was aborted: {self.abort.abort}"] if self.abort else []
+            log.notes += [f"the run was aborted: {self.abort.abort}"] if self.abort else []
         elif self.interrupted or (status == "stopped" and not session.testsfailed):
             # Ctrl-C may reach only the workers. A run that is cut short must never exit with 0.
             status, session.exitstatus = "interrupted", code.INTERRUPTED
-        elif ledger.unexpected:
+        elif log.unexpected:
             session.exitstatus = code.TESTS_FAILED
-        elif ledger.planned and ledger.counts["skipped"] == ledger.planned:
+        elif log.planned and log.counts["skipped"] == log.planned:
             session.exitstatus = code.NO_TESTS_COLLECTED
-        if status == "finished" and ledger.find_stale() and session.exitstatus == code.OK:
+        if status == "finished" and log.find_stale() and session.exitstatus == code.OK:
             session.exitstatus = code.TESTS_FAILED
-        if not ledger.results.started and not self.interrupted:
-            self.closing = [] if self.abort else ["no case was selected", *ledger.notes]
+        if not log.results.started and not self.interrupted:
+            self.closing = [] if self.abort else ["no case was selected", *log.notes]
             return
-        ledger.close(status, int(session.exitstatus))
+        log.close(status, int(session.exitstatus))
         if status in ("finished", "stopped"):
-            self.closing = ledger.write(**self.outputs)
+            self.closing = log.write(**self.outputs)
         # pandas takes a while to import, and only this process needs it.
         from reports.rendering.publish import publish
 
-        self.closing.append(f"report: {publish([ledger.results.path], ledger.results.directory)}")
+        self.closing.append(f"report: {publish([log.results.path], log.results.directory)}")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.ledger and self.ledger.results.started and self.closing:
+        if self.log and self.log.results.started and self.closing:
             from reports.rendering.terminal import summary
 
             terminalreporter.section("conformance")
             width = terminalreporter._tw.fullwidth
-            text = summary([self.ledger.results.path], width=width, colour=terminalreporter.hasmarkup)
+            text = summary([self.log.results.path], width=width, colour=terminalreporter.hasmarkup)
             terminalreporter.write_line(text.rstrip("\n"))
         for line in self.closing:
             terminalreporter.write_line(printable(line))

@@ -12,12 +12,13 @@ import pytest
 
 from conformance import suite
 from conformance.errors import HarnessError, UsageError
-from conformance.execute.executor import Runner
-from conformance.execute.prefetch import Forecast
+from conformance.execute.executor import Executor
+from conformance.execute.prefetch import Prefetch
+from conformance.execute.warm_ranks import WarmRanks
 from conformance.options import Options
 from conformance.pool.target import Target
-from conformance.record.case_runner import Examined, Examiner
-from conformance.replay.transcript import headline
+from conformance.record.case_record import headline
+from conformance.record.case_runner import CaseRunner, FinishedCase
 from conformance.spec.case import Case
 from conformance.suite import catalog
 from reports.records import FAILING, Loaded
@@ -25,17 +26,17 @@ from reports.records import FAILING, Loaded
 SUITE = Path(suite.__file__).parent.resolve()
 
 
-class Briefing(msgspec.Struct):
+class WorkerConfig(msgspec.Struct):
     options: Options
     targets: list[Target]
     #: The file that a worker locks for a large case.
-    turn: str
+    large_lock: str
 
 
-class Delivery(msgspec.Struct, omit_defaults=True):
+class WorkerResult(msgspec.Struct, omit_defaults=True):
     """What a worker tells the controller of one item."""
 
-    examined: Examined | None = None
+    finished: FinishedCase | None = None
     loaded: list[Loaded] = []
     #: A fault outside the library, which ends the run; and whether it is the backend's failure to start.
     abort: str = ""
@@ -60,14 +61,14 @@ class TopicFile(pytest.File):
     worker: "Worker"
 
     def collect(self) -> Iterator[CaseItem]:
-        briefing = self.worker.briefing
-        repeat, where = briefing.options.repeat, ""
+        setup = self.worker.setup
+        repeat, where = setup.options.repeat, ""
         for backend, case in self.worker.cases[self.path.stem]:
             for turn in range(repeat):
                 # No brackets, which pytest would take for parameters, and then not find again for --lf.
-                name = f"{case.id}@{briefing.targets[backend].spec.replace('[', '(')}"
+                name = f"{case.id}@{setup.targets[backend].spec.replace('[', '(')}"
                 name += f"#{turn}" if repeat > 1 else ""
-                seed = briefing.options.seed + turn
+                seed = setup.options.seed + turn
                 item = CaseItem.from_parent(self, name=name, backend=backend, case=case, seed=seed)
                 # pytest would resolve the file's path again for each item.
                 where = where or item.location[0]
@@ -76,17 +77,17 @@ class TopicFile(pytest.File):
 
 
 class Worker:
-    def __init__(self, briefing: Briefing) -> None:
-        self.briefing = briefing
-        self.examiners: dict[int, Examiner] = {}
+    def __init__(self, setup: WorkerConfig) -> None:
+        self.setup = setup
+        self.runners: dict[int, CaseRunner] = {}
         self.queue: list[tuple[Case, int]] = []
-        self.told: set[bytes] = set()
+        self._reported: set[bytes] = set()
 
     @cached_property
     def cases(self) -> dict[str, list[tuple[int, Case]]]:
         by_topic = defaultdict(list)
-        for backend, target in enumerate(self.briefing.targets):
-            for case in catalog.select(self.briefing.options, target.devices, target.capabilities):
+        for backend, target in enumerate(self.setup.targets):
+            for case in catalog.select(self.setup.options, target.devices, target.capabilities):
                 by_topic[catalog.topic_of(case)].append((backend, case))
         return by_topic
 
@@ -126,38 +127,36 @@ class Worker:
         # The items live for the whole run, and every full collection would visit them.
         gc.freeze()
 
-    def deliver(self, item: CaseItem, nextitem: pytest.Item | None) -> Delivery:
+    def run(self, item: CaseItem, nextitem: pytest.Item | None) -> WorkerResult:
+        target = self.setup.targets[item.backend]
         try:
-            for backend in self.examiners.keys() - {item.backend}:
-                self.examiners[backend].runner.retire()
-            if item.backend not in self.examiners:
-                target = self.briefing.targets[item.backend]
-                runner = Runner(target, self.briefing.options, self.briefing.turn)
-                runner.expect(case for case, _ in self.queue)
-                self.examiners[item.backend] = Examiner(runner)
-            examiner = self.examiners[item.backend]
-            examiner.runner.forecast = Forecast(self.queue, item.place)
+            for backend in self.runners.keys() - {item.backend}:
+                self.runners[backend].executor.ranks.end()
+            if item.backend not in self.runners:
+                self.runners[item.backend] = CaseRunner(
+                    Executor(target, self.setup.options, self.setup.large_lock)
+                )
+                self.runners[item.backend].executor.ranks.import_for(case for case, _ in self.queue)
+            runner = self.runners[item.backend]
+            runner.executor.ranks.prefetch = Prefetch(self.queue, item.place)
             following = None
             if isinstance(nextitem, CaseItem) and nextitem.backend == item.backend:
                 following = nextitem.case, nextitem.seed
-            return Delivery(
-                examiner.examine(item.case, item.seed, following), self._newly_loaded(examiner.runner)
+            return WorkerResult(
+                runner.run(item.case, item.seed, following), self._newly_loaded(runner.executor.ranks)
             )
         except UsageError as error:
-            return Delivery(
-                abort=f"backend {self.briefing.targets[item.backend].spec} cannot start: {error}", usage=True
-            )
+            return WorkerResult(abort=f"backend {target.spec} cannot start: {error}", usage=True)
         except (HarnessError, OSError) as error:
-            return Delivery(abort=f"in {item.case.id}: {error}")
+            return WorkerResult(abort=f"in {item.case.id}: {error}")
 
-    def _newly_loaded(self, runner: Runner) -> list[Loaded]:
+    def _newly_loaded(self, ranks: WarmRanks) -> list[Loaded]:
         loaded = [
-            Loaded(runner.target.spec, library, host, [rank])
-            for (host, rank), library in runner.loaded.items()
+            Loaded(ranks.target.spec, library, host, [rank]) for (host, rank), library in ranks.loaded.items()
         ]
-        runner.loaded.clear()
-        fresh = {key: each for each in loaded if (key := msgspec.json.encode(each)) not in self.told}
-        self.told.update(fresh)
+        ranks.loaded.clear()
+        fresh = {key: each for each in loaded if (key := msgspec.json.encode(each)) not in self._reported}
+        self._reported.update(fresh)
         return list(fresh.values())
 
     @pytest.hookimpl(tryfirst=True)
@@ -168,31 +167,33 @@ class Worker:
         hook = item.ihook
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         call = pytest.CallInfo.from_call(
-            lambda: self.deliver(item, nextitem), "call", reraise=(KeyboardInterrupt, pytest.exit.Exception)
+            lambda: self.run(item, nextitem), "call", reraise=(KeyboardInterrupt, pytest.exit.Exception)
         )
         if call.excinfo:
-            delivery = Delivery(abort=f"in {item.case.id}:\n{call.excinfo.getrepr(style='native')}")
+            result = WorkerResult(abort=f"in {item.case.id}:\n{call.excinfo.getrepr(style='native')}")
         else:
-            delivery = call.result
-        for report in _reports(item, call, delivery):
+            result = call.result
+        for report in _reports(item, call, result):
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-        if delivery.abort:
+        if result.abort:
             item.session.shouldstop = "collconf cannot go on"
         return True
 
     def pytest_sessionfinish(self) -> None:
-        while self.examiners:
-            self.examiners.popitem()[1].runner.close()
+        while self.runners:
+            self.runners.popitem()[1].executor.close()
 
 
-def _reports(item: CaseItem, call: pytest.CallInfo[Delivery], delivery: Delivery) -> list[pytest.TestReport]:
+def _reports(
+    item: CaseItem, call: pytest.CallInfo[WorkerResult], result: WorkerResult
+) -> list[pytest.TestReport]:
     outcome: Any = "failed"
-    text: Any = delivery.abort
-    extra: dict[str, Any] = {"collconf": msgspec.json.encode(delivery).decode()}
+    text: Any = result.abort
+    extra: dict[str, Any] = {"collconf": msgspec.json.encode(result).decode()}
     properties: list[tuple[str, object]] = []
-    if delivery.examined:
-        record = delivery.examined.record
+    if result.finished:
+        record = result.finished.record
         properties = [("verdict", record.verdict), ("known", record.known), ("clause", record.clause or "")]
         if record.unexpected:
             text = headline(record)

@@ -90,11 +90,11 @@ def cores() -> int:
 class Cluster:
     """The first node's view of the others."""
 
-    #: The cluster of this process, which pytest has no other way to be handed.
+    #: This process's cluster. It is a global because `pytest.main` takes only text.
     current: ClassVar["Cluster | None"] = None
 
     def __init__(self, count: int) -> None:
-        address, self._secret, patience = _meeting_point()
+        address, self._secret, seconds = _meeting_point()
         self.followers: dict[int, tuple[Channel[Any], Hello]] = {}
         self.host = ""
         host, port = address.split(":")
@@ -106,7 +106,7 @@ class Cluster:
             listener = socket.create_server(("" if hidden else host, int(port)), backlog=1024)
         except (OSError, OverflowError) as error:
             raise UsageError(f"cannot listen on {address}: {error}") from None
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + seconds
         with listener:
             while len(self.followers) < count - 1 and (left := deadline - time.monotonic()) > 0:
                 listener.settimeout(left)
@@ -114,7 +114,7 @@ class Cluster:
                     self._greet(listener.accept()[0])
         if missing := [str(place) for place in range(1, count) if place not in self.followers]:
             raise UsageError(
-                f"node {', '.join(missing)} of {count} did not join at {address} within {patience:g} s; "
+                f"node {', '.join(missing)} of {count} did not join at {address} within {seconds:g} s; "
                 "every node needs the same COLLCONF_SECRET"
             )
         ours = version("collective-conformance")
@@ -174,8 +174,8 @@ class Cluster:
             channel.close()
 
 
-def _join(place: int, address: str, secret: str, patience: float) -> Channel[Any]:
-    deadline = time.monotonic() + patience
+def _join(place: int, address: str, secret: str, seconds: float) -> Channel[Any]:
+    deadline = time.monotonic() + seconds
     while True:
         try:
             channel = dial(address, f"{secret}/join", bytes, max(deadline - time.monotonic(), 1))
@@ -183,7 +183,7 @@ def _join(place: int, address: str, secret: str, patience: float) -> Channel[Any
         except Closed as error:
             if time.monotonic() > deadline:
                 raise UsageError(
-                    f"the first node did not answer at {address} within {patience:g} s: {error}"
+                    f"the first node did not answer at {address} within {seconds:g} s: {error}"
                 ) from None
             time.sleep(0.2)
     memory, challenge = psutil.virtual_memory().total, secrets.token_bytes(32)
@@ -202,8 +202,8 @@ def _join(place: int, address: str, secret: str, patience: float) -> Channel[Any
 
 def _follow(place: int) -> int:
     """It exits with 0 whatever the verdicts, or the launcher would end the first node before its report."""
-    address, secret, patience = _meeting_point()
-    channel = _join(place, address, secret, patience)
+    address, secret, seconds = _meeting_point()
+    channel = _join(place, address, secret, seconds)
     with contextlib.ExitStack() as stack:
         try:
             while isinstance(order := channel.receive(), Start):

@@ -16,6 +16,7 @@ from conformance.errors import HarnessError, UsageError
 from conformance.forkserver.children import python_command
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed, dial
+from conformance.protocol.messages import ForkserverSettings
 
 #: What a launcher or an earlier job may have left behind, and libraries would take for their own.
 _LEFTOVERS = (
@@ -25,17 +26,10 @@ _LEFTOVERS = (
 #: Thread pools do not survive a fork, and ranks already outnumber cores.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 #: A forkserver answers at once, unless it is importing a library.
-_PATIENCE = 300.0
+_REPLY_SECONDS = 300.0
 #: How fast two machines' clocks may drift apart, with each slewed by NTP as far as it goes.
 _DRIFT = 1e-3
 LOOPBACK = "127.0.0.1"
-
-
-class Boot(Struct):
-    ranks: m.RankSettings
-    secret: str
-    #: The address on which other machines reach it; empty if none do.
-    host: str = ""
 
 
 class Node(Struct, frozen=True):
@@ -56,7 +50,7 @@ class ForkserverProcess:
     def __init__(
         self, ranks: m.RankSettings, secret: str = "", host: str = "", terminal: bool = False
     ) -> None:
-        self._boot = Boot(ranks, secret or secrets.token_hex(32), host)
+        self._boot = ForkserverSettings(ranks, secret or secrets.token_hex(32), host)
         ours, theirs = socket.socketpair()
         kept = {k: v for k, v in os.environ.items() if not any(fnmatchcase(k, glob) for glob in _LEFTOVERS)}
         with theirs:
@@ -97,7 +91,7 @@ class Session:
     def __init__(self, node: Node) -> None:
         self.node = node
         self._name = secrets.token_hex(8)
-        self._channel: Channel[m.Answer] = self._dial(m.Answer)
+        self._channel: Channel[m.Reply] = self._dial(m.Reply)
         #: What to add to the node's clock to get ours; how far off that was at most; and when.
         self.clock_offset, self._uncertainty, self._measured = 0.0, math.inf, 0.0
         self._imported: set[str] = set()
@@ -115,11 +109,11 @@ class Session:
 
     def _dial(self, incoming: Any) -> Channel[Any]:
         try:
-            return dial(self.node.address, self.node.secret, incoming, _PATIENCE)
+            return dial(self.node.address, self.node.secret, incoming, _REPLY_SECONDS)
         except Closed as error:
             raise self._lost(error) from None
 
-    def ask(self, message: m.ToForkserver) -> m.Answer:
+    def ask(self, message: m.ToForkserver) -> m.Reply:
         sent = time.monotonic()
         try:
             self._channel.send(message)
@@ -132,7 +126,7 @@ class Session:
         return answer
 
     def import_ahead(self, modules: list[str]) -> None:
-        """Returns when the forkserver has them, so that no rank's deadline has to allow for it."""
+        """Have the forkserver import modules, and wait for it, so that the time counts against no deadline."""
         if missing := [name for name in modules if name not in self._imported]:
             self.ask(m.Import(missing))
             self._imported.update(missing)

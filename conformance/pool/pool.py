@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 from conformance.adapter.interface import Launcher
 from conformance.errors import HarnessError, UsageError
-from conformance.forkserver.rank_start import STACK_SIGNAL
 from conformance.options import Options
 from conformance.pool.node import Session
 from conformance.pool.placement import Lease, slots_of
 from conformance.pool.target import Target
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed
+from conformance.protocol.messages import STACK_SIGNAL
 from conformance.protocol.trace import Answer, Phase
 from reports.records import Library
 
-#: How often ranks are looked at while they may be waiting for a peer that will never come.
-_GLANCE = 0.015
+#: Seconds between looks at ranks that may be waiting for a peer that has failed.
+_POLL_SECONDS = 0.015
 
 
 @dataclass
@@ -42,10 +42,10 @@ class Process:
             self.session.ask(m.End([self.name]))
         self.channel.close()
 
-    def answer(self, command: m.ToProcess | None, patience: float) -> m.FromProcess:
-        """For a process without which the backend cannot start."""
+    def answer(self, command: m.ToProcess | None, seconds: float) -> m.FromProcess:
+        """Send a command and wait for the reply. Without one, the backend cannot start."""
         try:
-            self.channel.socket.settimeout(patience)
+            self.channel.socket.settimeout(seconds)
             if command:
                 self.channel.send(command)
             message = self.channel.receive()
@@ -54,7 +54,7 @@ class Process:
             self.signal(STACK_SIGNAL)
             time.sleep(0.1)
             status = self.status()
-            what = f"its process ended ({status.exit})" if status.exit else f"no answer in {patience:g} s"
+            what = f"its process ended ({status.exit})" if status.exit else f"no answer in {seconds:g} s"
             raise UsageError(f"{what}\n{status.output[-2000:]}".strip()) from None
         return _unless_failed(message)
 
@@ -86,12 +86,12 @@ class Pool:
             self._lease = Lease(target.nodes, self._slots, size)
             self._slots = self._lease.slots
 
-    def rendezvous(self, world_size: int, patience: float) -> str:
+    def rendezvous(self, world_size: int, seconds: float) -> str:
         if self.service is None:
             session = self.sessions[0]
             self.service = Process(session, *session.spawn("rendezvous"))
-            self.service.answer(None, patience)
-        serving = self.service.answer(m.Serve(world_size, self.sessions[0].node.host), patience)
+            self.service.answer(None, seconds)
+        serving = self.service.answer(m.Serve(world_size, self.sessions[0].node.host), seconds)
         assert isinstance(serving, m.Serving)
         self.launcher = serving.launcher
         return serving.address
@@ -137,26 +137,24 @@ class Pool:
         while (running := [a for a in phase.answers.values() if a.state == "running"]) and not until():
             now = time.monotonic()
             latest = max(answer.heard for answer in phase.answers.values())
-            due = (latest if release else min(answer.heard for answer in running)) + phase.allowance
+            due = (latest if release else min(answer.heard for answer in running)) + phase.deadline
             if release and any(
                 a.state == "died" or (a.state == "done" and a.raised) for a in phase.answers.values()
             ):
                 trouble = trouble or now
-            if self._listen(running, min(due - now, limit - now, _GLANCE if trouble else 3600)):
+            if self._listen(running, min(due - now, limit - now, _POLL_SECONDS if trouble else 3600)):
                 idle = 0
             elif trouble:
                 busy = any(status.busy for status in self.inspect(a.process for a in running).values())
                 idle = 0 if busy else idle + 1
                 # A library that spins is always busy.
-                if idle >= 2 or now - max(trouble, latest) > phase.allowance / 30:
+                if idle >= 2 or now - max(trouble, latest) > phase.deadline / 30:
                     for answer in running:
                         answer.state = "released"
             elif time.monotonic() >= limit:
                 return
             elif time.monotonic() >= due:
-                self._give_up(
-                    [a for a in running if release or a.heard + phase.allowance <= time.monotonic()]
-                )
+                self._give_up([a for a in running if release or a.heard + phase.deadline <= time.monotonic()])
 
     def _listen(self, running: list[Answer], seconds: float) -> bool:
         by_descriptor = {self.processes[answer.process].channel.fileno(): answer for answer in running}
@@ -235,7 +233,10 @@ class Pool:
         return status
 
     def take_output(self, quiet: bool) -> dict[int, str]:
-        """Asking `quiet` processes would be a tenth of a small case. Another machine's answer also sets its clock."""
+        """Skip ranks that printed nothing: the round trip would add 10% to a small case.
+
+        Other machines are always asked, because their reply also updates our estimate of their clock.
+        """
         if not quiet or any(session.clock_error for session in self.sessions):
             self.inspect(self.processes, states=False)
         output, self._output = self._output, {}

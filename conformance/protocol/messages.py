@@ -1,12 +1,14 @@
 """What crosses the control channel."""
 
+import signal
 from typing import Literal
 
 from msgspec import Struct
 
 from conformance.adapter.capabilities import Capabilities
 from conformance.adapter.interface import Launcher
-from conformance.spec.case import Call, Case
+from conformance.spec.axes import Call
+from conformance.spec.case import Case
 from reports.records import Library, Mismatch
 
 
@@ -24,6 +26,17 @@ class RankSettings(Struct, omit_defaults=True):
     live: bool = False
     #: A rank that holds more bytes than this is ended.
     memory_limit: int = 4 * 2**30
+
+
+class ForkserverSettings(Struct):
+    ranks: RankSettings
+    secret: str
+    #: The address on which other machines reach it; empty if none do.
+    host: str = ""
+
+
+#: Makes a rank print the stacks of its threads. No library that we know uses a real-time signal.
+STACK_SIGNAL = signal.SIGRTMIN + 7
 
 
 # From a driver to a forkserver. Processes are named by the driver.
@@ -104,7 +117,7 @@ class Status(Struct, omit_defaults=True):
     output: str = ""
 
 
-class Answer(_Message):
+class Reply(_Message):
     statuses: list[Status] = []
     #: Local and remote address.
     connections: list[tuple[str, str]] = []
@@ -151,20 +164,20 @@ class Run(_Message):
     seed: int
     rank: int
     world_size: int
-    #: Stretches the few waits that a rank times by itself.
-    patience: float = 1.0
+    #: Multiplies the few timeouts that a rank applies itself.
+    timeout_scale: float = 1.0
     #: Go on after a step has raised.
     persist: bool = False
     #: Stop this process in the middle of the first large transfer.
     freeze: bool = False
     #: Calls on this world that are likely to come next, with the keys of their data.
-    forecast: list[tuple[Call, tuple[int, ...]]] = []
+    prefetch: list[tuple[Call, tuple[int, ...]]] = []
 
 
 class Do(_Message):
-    """`tidy` frees the sub-groups that a case left; `exit` and `raise` end the process, as a fault."""
+    """`free_groups` frees the sub-groups that a case left; `exit` and `raise` end the process, as a fault."""
 
-    what: Literal["disconnect", "abort", "handle", "tidy", "census", "exit", "raise"]
+    what: Literal["disconnect", "abort", "handle", "free_groups", "census", "exit", "raise"]
     step: int
     #: For `census`: give the counts time to fall to these.
     limits: dict[str, int] = {}
@@ -176,7 +189,7 @@ ToProcess = Describe | Serve | Join | Run | Do
 # From a process to its driver.
 
 
-class Finding(Struct, omit_defaults=True):
+class Violation(Struct, omit_defaults=True):
     """A clause that one rank saw broken."""
 
     clause: str
@@ -185,7 +198,7 @@ class Finding(Struct, omit_defaults=True):
 
 
 class Outcome(Struct, omit_defaults=True):
-    """How one step went on one rank. Times are on its machine's monotonic clock."""
+    """How one step went on one rank. Deadlines are on its machine's monotonic clock."""
 
     step: int
     start: float = 0.0
@@ -197,7 +210,7 @@ class Outcome(Struct, omit_defaults=True):
     absent: bool = False
     #: It raised after some of its messages had been posted.
     midway: bool = False
-    findings: list[Finding] = []
+    violations: list[Violation] = []
     #: Of a result that must be the same on all ranks; 0 for the reference's own bytes.
     digest: int = 0
     #: What `Join` and `Do` return.
@@ -246,7 +259,7 @@ class Report(_Message):
     #: Why this machine cannot run the case.
     skipped: str = ""
     library: Library | None = None
-    #: It has printed nothing that the driver has not been given.
+    #: It has printed nothing since its output was last fetched.
     quiet: bool = False
 
 

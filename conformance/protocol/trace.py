@@ -9,8 +9,8 @@ from conformance.spec.case import Case, Fault
 #: What may be asked of the world during a phase.
 Condition = Literal[
     "healthy",
-    "harmless",  # a fault has landed that must change nothing
-    "broken",  # a fault has landed: the right data, or an error
+    "harmless",  # a fault was injected that must change nothing
+    "broken",  # a fault was injected: the right data, or an error
     "recovered",  # it has been formed anew
     "unformed",  # it has no members yet, or its last reconfigure was one that may be refused
     "left",  # it has been shut down
@@ -19,7 +19,7 @@ Condition = Literal[
 
 @dataclass
 class Answer:
-    """What one process did in one phase. Times are on the driver's clock."""
+    """What one process did in one phase. Deadlines are on the driver's clock."""
 
     process: int
     #: The step that it entered last, and when we last heard from it.
@@ -44,18 +44,18 @@ class Answer:
 
 @dataclass
 class Phase:
-    """The processes were each given one command."""
+    """One command to each process, and what each did with it."""
 
     #: `start`, `run`, or the `how` of a `Join` or the `what` of a `Do`.
     what: str
     condition: Condition
     #: The process of each rank.
     world: tuple[int, ...]
-    #: The fault that has landed on this world.
+    #: The fault that was injected into this world.
     fault: Fault | None = None
     answers: dict[int, Answer] = field(default_factory=dict)
-    #: How long a process could be silent.
-    allowance: float = 0.0
+    #: How many seconds a process may be silent.
+    deadline: float = 0.0
     #: For `census`: what each process may hold.
     limits: dict[int, dict[str, int]] = field(default_factory=dict)
 
@@ -65,9 +65,9 @@ class Trace:
     case: Case
     start: float
     phases: list[Phase] = field(default_factory=list)
-    #: Each fault, and when it landed.
-    strikes: list[tuple[Fault, float]] = field(default_factory=list)
-    #: Why a fault did not land where the case says; and why the case cannot run here at all.
+    #: Each fault, and when it was injected.
+    injections: list[tuple[Fault, float]] = field(default_factory=list)
+    #: Why a fault missed the moment that the case names; and why the case cannot run here at all.
     missed: str = ""
     skipped: str = ""
     #: By process.

@@ -10,34 +10,37 @@ from conformance.data.elements import container
 from conformance.data.reference import adjoint
 from conformance.data.streams import Streams, cycle, upstream_streams
 from conformance.generate.calls import plan_of
-from conformance.protocol.messages import Finding
-from conformance.rank.checked_call import Exchange, as_list
+from conformance.protocol.messages import Violation
+from conformance.rank.checked_call import CheckedCall, as_list
 from conformance.rank.guarded_tensor import bits_of, synchronize
-from conformance.rank.invoke import Seat
+from conformance.rank.invoke import RankCall
 from conformance.rank.library import library
+from conformance.spec.apis import APIS
 
 
-class GradientExchange(Exchange):
-    def __init__(self, seat: Seat, averaged: bool) -> None:
-        super().__init__(seat)
+class GradientCall(CheckedCall):
+    def __init__(self, part: RankCall, averaged: bool) -> None:
+        super().__init__(part)
         self.averaged = averaged
         self.leaves = [tensor.requires_grad_() for tensor in self.request.inputs]
 
-    def check(self, returned: Any) -> list[Finding]:
-        findings = super().check(returned)
-        if any(finding.clause == "values.shape" for finding in findings):
-            return findings
-        seat, size = self.seat, len(self.seat.members)
-        upstream = upstream_streams(seat.call, size, seat.key)
-        first = len(self.held)
+    def check(self, returned: Any) -> list[Violation]:
+        violations = super().check(returned)
+        if any(violation.clause == "values.shape" for violation in violations):
+            return violations
+        part, size = self.part, len(self.part.members)
+        upstream = upstream_streams(part.call, size, part.key)
+        first = len(self.allocations)
         outputs = as_list(returned)
         library(torch.autograd.backward, outputs, self._upstream(outputs, upstream))
-        synchronize(seat.device)
-        for held in self.held[first:]:
-            actual = held.slab.read()
-            findings += self.judge.kept(held.name, held.slab.shape, held.before, actual)
-            findings += self.check_guards(held, actual)
-        return findings + self._check_gradients(upstream)
+        synchronize(part.device)
+        for allocation in self.allocations[first:]:
+            actual = allocation.guarded.read()
+            violations += self.checker.kept(
+                allocation.name, allocation.guarded.shape, allocation.before, actual
+            )
+            violations += self.check_guards(allocation, actual)
+        return violations + self._check_gradients(upstream)
 
     def _upstream(self, outputs: list[torch.Tensor], upstream: Streams) -> list[torch.Tensor]:
         if not self.plan.outputs:
@@ -45,27 +48,29 @@ class GradientExchange(Exchange):
             return [library(torch.zeros_like, output) for output in outputs]
         gradients, position = [], 0
         for buffer in self.plan.outputs:
-            content = cycle(upstream.bits[self.seat.rank], position, prod(buffer.shape))
-            gradients.append(self.hold("upstream gradient", buffer.shape, self.seat.call.upstream, content))
+            content = cycle(upstream.bits[self.part.rank], position, prod(buffer.shape))
+            gradients.append(
+                self.allocate("upstream gradient", buffer.shape, self.part.call.upstream, content)
+            )
             position += len(content)
         return gradients
 
-    def _check_gradients(self, upstream: Streams) -> list[Finding]:
-        seat, size = self.seat, len(self.seat.members)
-        local = seat.call.api == "autograd_local"
-        plans = [plan_of(seat.call, rank, size) for rank in range(size)]
+    def _check_gradients(self, upstream: Streams) -> list[Violation]:
+        part, size = self.part, len(self.part.members)
+        local = APIS[part.call.api].gradient == "local"
+        plans = [plan_of(part.call, rank, size) for rank in range(size)]
         wanted = adjoint(
-            plans, seat.rank, [seat.rank] if local else range(size), self.reference.streams, upstream
+            plans, part.rank, [part.rank] if local else range(size), self.reference.streams, upstream
         )
-        own = adjoint(plans, seat.rank, [seat.rank], self.reference.streams, upstream)
+        own = adjoint(plans, part.rank, [part.rank], self.reference.streams, upstream)
         scale = 1 / size if self.averaged and not local else 1
-        findings = []
+        violations = []
         for leaf, (gradient, magnitude), (alone, _) in zip(self.leaves, wanted, own, strict=True):
             if leaf.grad is None:
                 actual = np.zeros(leaf.numel(), container(self.dtype))
             else:
                 actual = library(bits_of, leaf.grad, self.dtype)
-            findings += self.judge.gradient(
+            violations += self.checker.gradient(
                 tuple(leaf.shape), gradient * scale, magnitude * scale, alone, actual
             )
-        return findings[:1]
+        return violations[:1]

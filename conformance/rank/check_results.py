@@ -1,4 +1,4 @@
-"""Judging one rank's buffers after a call. This runs in the rank, so that no tensor has to travel."""
+"""Comparing one rank's buffers with the reference. It runs in the rank, so no tensor has to be sent."""
 
 from math import prod
 
@@ -8,9 +8,10 @@ from conformance.data.elements import Array, differ, encode, identical, show
 from conformance.data.reference import Reference, widened
 from conformance.data.tolerance import grade, gradient_bound
 from conformance.generate.calls import form_of, has_strided_buffer, layout_of, plan_of
-from conformance.protocol.messages import Finding
-from conformance.rank.diagnose import Scene, explain
-from conformance.spec.case import Call
+from conformance.protocol.messages import Violation
+from conformance.rank.diagnose import WrongBuffer, diagnose
+from conformance.spec.apis import APIS
+from conformance.spec.axes import Call
 from conformance.spec.clauses import CLAUSES
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.collectives.plan import REDUCED, Buffer, Shape
@@ -21,7 +22,7 @@ from reports.records import Mismatch
 EVIDENCE = 4
 
 
-class BufferJudge:
+class ResultChecker:
     def __init__(
         self, call: Call, members: tuple[int, ...], rank: int, reference: Reference, clause: str
     ) -> None:
@@ -40,7 +41,7 @@ class BufferJudge:
         expected: Array,
         actual: Array,
         cause: str = "",
-    ) -> Finding:
+    ) -> Violation:
         member = self.members[self.rank]
         mismatches = [
             Mismatch(
@@ -54,21 +55,20 @@ class BufferJudge:
         first = mismatches[0]
         text = f"rank {member} {first.where} is {first.actual}, expected {first.expected}"
         text += f" ({len(wrong)} of {len(actual)} wrong)" + (f": {cause}" if cause else "")
-        return Finding(clause, text, mismatches)
+        return Violation(clause, text, mismatches)
 
-    def kept(self, name: str, shape: Shape, before: Array, actual: Array) -> list[Finding]:
+    def kept(self, name: str, shape: Shape, before: Array, actual: Array) -> list[Violation]:
         if identical(before, actual):
             return []
         actual = actual.copy()
         wrong = np.flatnonzero(differ(before, actual))
-        scratch = self.call.op == "reduce" and self.call.api == "plain"
-        clause = "buffers.reduce_input" if scratch else "buffers.inputs"
+        clause = self.call.collective.input_clause if self.call.api == "plain" else "buffers.inputs"
         return (
             [self._wrong(clause, name, shape, wrong, before, actual, "it was changed")] if len(wrong) else []
         )
 
-    def trespass(self, name: str, count: int, offset: int, old: Array, new: Array) -> Finding:
-        return Finding(
+    def out_of_bounds(self, name: str, count: int, offset: int, old: Array, new: Array) -> Violation:
+        return Violation(
             "buffers.bounds",
             f"rank {self.members[self.rank]} wrote outside its {name}: {count} element{'s' * (count > 1)} "
             f"changed, first at storage offset {offset} ({show(old, self.dtype)} -> {show(new, self.dtype)})",
@@ -76,39 +76,25 @@ class BufferJudge:
 
     def result(
         self, name: str, buffer: Buffer, actual: Array, before: Array | None, in_place: bool
-    ) -> list[Finding]:
+    ) -> list[Violation]:
         expected = self.reference.content(buffer)
         wrong = np.flatnonzero(differ(expected, actual))
-        findings = []
+        violations = []
         if self.reference.streams.operator and len(wrong):
             sources, columns = self.reference.columns(buffer, wrong)
-            beyond, advisories = grade(self.reference.streams, columns, expected[wrong], actual[wrong])
+            beyond, advisories = grade(self.reference.terms, columns, expected[wrong], actual[wrong])
             for clause in sorted(advisories):
                 text = self._wrong(clause, name, buffer.shape, wrong, expected, actual).text
-                findings.append(Finding(clause, f"{text}. {CLAUSES[clause].rule}"))
+                violations.append(Violation(clause, f"{text}. {CLAUSES[clause].rule}"))
             wrong = wrong[beyond | (sources != REDUCED)]
         if not len(wrong):
-            return findings
-        rooted = self.call.op in ("broadcast", "scatter")
-        orders = self._storage_orders()
-        cause = explain(
-            Scene(
-                self.reference,
-                buffer,
-                actual,
-                wrong,
-                before,
-                in_place,
-                self.members,
-                orders,
-                self.strided,
-                rooted,
-            )
-        )
+            return violations
+        where = self.members, self._storage_orders(), self.strided, self.call.collective.from_root
+        cause = diagnose(WrongBuffer(self.reference, buffer, actual, wrong, before, in_place, *where))
         clause = self.clause or (cause.clause if cause else "")
         clause = clause or ("values.reduced" if COLLECTIVES[self.call.op].reduces else "values.moved")
         return [
-            *findings,
+            *violations,
             self._wrong(clause, name, buffer.shape, wrong, expected, actual, cause.text if cause else ""),
         ]
 
@@ -130,7 +116,7 @@ class BufferJudge:
 
     def gradient(
         self, shape: Shape, expected: Array, magnitude: Array, alone: Array, actual: Array
-    ) -> list[Finding]:
+    ) -> list[Violation]:
         """`alone` is the gradient of this rank's own loss."""
         size = len(self.members)
         numbers = widened(actual, self.dtype)
@@ -152,5 +138,5 @@ class BufferJudge:
         cause = next((text for text, holds in hypotheses if holds.all()), "")
         if not cause and not expected[wrong * self.dtype.parts].any():
             cause = "no result depends on this element"
-        clause = "gradients.local" if self.call.api == "autograd_local" else "gradients.adjoint"
+        clause = f"gradients.{APIS[self.call.api].gradient}"
         return [self._wrong(clause, "gradient", shape, wrong, encode(expected, self.dtype), actual, cause)]

@@ -1,4 +1,4 @@
-"""A rank process: it loads the adapter, and then does what its driver says."""
+"""A rank's main loop: load the adapter, then carry out the worker's commands."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ from conformance.protocol.channel import Channel, Closed
 from conformance.rank.library import Raised, error_text, library, note_error, plain_text
 from conformance.rank.program import Program, World
 from conformance.rank.references import REFERENCES
-from conformance.rank.resources import settled_census
+from conformance.rank.resources import settled_counts
 from reports.records import Library
 
 
@@ -38,12 +38,12 @@ def serve(channel: Channel[m.ToProcess], settings: m.RankSettings, quiet: Callab
         channel.send(m.Ready(os.getpid()))
         while True:
             command = channel.receive()
-            answer = rank.obey(command)
+            answer = rank.carry_out(command)
             if isinstance(answer, m.Report):
                 answer.quiet = quiet()
             channel.send(answer)
-            if isinstance(command, m.Run) and command.forecast:
-                REFERENCES.prepare(command.forecast, command.world_size)
+            if isinstance(command, m.Run) and command.prefetch:
+                REFERENCES.prepare(command.prefetch, command.world_size)
     except Closed:
         os._exit(0)
     except Exception:
@@ -81,7 +81,7 @@ class Rank:
             if any(fnmatchcase(name, glob) for glob in adapter.settings)
         }
 
-    def obey(self, command: m.ToProcess) -> m.FromProcess:
+    def carry_out(self, command: m.ToProcess) -> m.FromProcess:
         if isinstance(command, m.Run):
             return Program(self.world, command, self.channel.send).run()
         if isinstance(command, m.Describe | m.Serve):
@@ -132,18 +132,8 @@ class Rank:
             torch.get_device_module(device).set_device(device.index)
         timeout = timedelta(seconds=join.timeout)
         handles = join.handles if join.ordered else set(join.handles)
-        place = Rendezvous(
-            join.rank,
-            join.world_size,
-            join.address,
-            timeout,
-            device,
-            join.host,
-            join.process,
-            join.uuid,
-            handles,
-            join.reconfigurable,
-        )
+        rest = join.host, join.process, join.uuid, handles, join.reconfigurable
+        place = Rendezvous(join.rank, join.world_size, join.address, timeout, device, *rest)
         self.world.device, self.world.timeout = device, timeout
         self.channel.send(m.Progress(join.step))
         group = library(getattr(self.adapter, join.how), place)
@@ -159,10 +149,10 @@ class Rank:
                 sys.exit(0)
             case "raise":
                 raise InjectedFailure
-            case "tidy":
-                self.world.tidy()
+            case "free_groups":
+                self.world.free_groups()
             case "census":
-                outcome.counts = settled_census(command.limits)
+                outcome.counts = settled_counts(command.limits)
             case "handle":
                 outcome.text = library(self.adapter.handle)
             case "abort":

@@ -1,4 +1,4 @@
-"""Why a result is wrong, whenever the data shows it. Inputs encode rank and position, so it often does."""
+"""Working out what a wrong result is, such as a missing contribution, by testing hypotheses on its values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Cause(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class WrongBuffer:
     """A wrong buffer. All arrays are flat bit patterns in logical order."""
 
     reference: Reference
@@ -41,51 +41,51 @@ class Scene:
     rooted: bool
 
 
-def explain(scene: Scene) -> Cause | None:
-    sample = scene.wrong[:SAMPLE]
-    got = scene.actual[sample]
-    dtype = scene.reference.streams.dtype
+def diagnose(bad: WrongBuffer) -> Cause | None:
+    sample = bad.wrong[:SAMPLE]
+    got = bad.actual[sample]
+    dtype = bad.reference.streams.dtype
     if dtype.kind == "bool" and (got > 1).any():
         return Cause("that is no valid bool", "values.valid")
     # One or two narrow elements would fit some hypothesis by chance.
     if len(sample) * (1 if dtype.kind == "bool" else 8 * dtype.itemsize) < 16:
         return None
-    for cause, predicted in _hypotheses(scene, sample):
+    for cause, predicted in _hypotheses(bad, sample):
         if not differ(predicted, got).any():
             return cause
-    expected = scene.reference.content(scene.buffer)
+    expected = bad.reference.content(bad.buffer)
     permuted = sorted(expected[sample].tolist()) == sorted(got.tolist())
-    if permuted and scene.strided:
+    if permuted and bad.strided:
         return Cause("the right values, in storage order, not logical order")
-    return _displaced(scene, sample) or (Cause("the right values, in the wrong places") if permuted else None)
+    return _displaced(bad, sample) or (Cause("the right values, in the wrong places") if permuted else None)
 
 
-def _hypotheses(scene: Scene, sample: Array) -> Iterator[tuple[Cause, Array]]:
-    streams = scene.reference.streams
+def _hypotheses(bad: WrongBuffer, sample: Array) -> Iterator[tuple[Cause, Array]]:
+    streams = bad.reference.streams
     dtype = streams.dtype
-    sources, columns = scene.reference.columns(scene.buffer, sample)
-    expected = scene.reference.content(scene.buffer)[sample]
-    if scene.before is not None:
-        yield Cause("still its own input" if scene.in_place else "never written"), scene.before[sample]
+    sources, columns = bad.reference.columns(bad.buffer, sample)
+    expected = bad.reference.content(bad.buffer)[sample]
+    if bad.before is not None:
+        yield Cause("still its own input" if bad.in_place else "never written"), bad.before[sample]
     yield Cause("zeros instead of the result"), np.zeros_like(expected)
     if sources[0] == REDUCED:
-        yield from _wrong_reductions(scene, sample, columns)
-    elif scene.rooted and len(scene.members) > 1:
-        for rank, member in enumerate(scene.members):
+        yield from _wrong_reductions(bad, sample, columns)
+    elif bad.rooted and len(bad.members) > 1:
+        for rank, member in enumerate(bad.members):
             yield Cause(f"this is rank {member}'s data", "groups.root"), streams.bits[rank, columns]
-    if scene.before is not None and not scene.in_place and can_reduce(dtype, "sum"):
-        stacked = np.stack([expected, scene.before[sample]])
+    if bad.before is not None and not bad.in_place and can_reduce(dtype, "sum"):
+        stacked = np.stack([expected, bad.before[sample]])
         for operator in dict.fromkeys((streams.operator or "sum", "sum")):
             cause = Cause("the result was combined with the output's old content", "buffers.overwrite")
             yield cause, reduce_rows(stacked, dtype, operator)
-    yield from _narrowed(scene, expected, columns)
+    yield from _narrowed(bad, expected, columns)
 
 
-def _wrong_reductions(scene: Scene, sample: Array, columns: Array) -> Iterator[tuple[Cause, Array]]:
-    streams = scene.reference.streams
+def _wrong_reductions(bad: WrongBuffer, sample: Array, columns: Array) -> Iterator[tuple[Cause, Array]]:
+    streams = bad.reference.terms
     dtype, operator = streams.dtype, streams.operator
     rows = np.ascontiguousarray(streams.bits[:, columns])
-    for rank, member in list(enumerate(scene.members))[:64]:
+    for rank, member in enumerate(bad.members[: min(len(rows), 64)]):
         if len(rows) > 1:
             without = reduce_rows(np.delete(rows, rank, axis=0), dtype, operator)
             yield Cause(f"rank {member}'s contribution is missing"), without
@@ -101,20 +101,20 @@ def _wrong_reductions(scene: Scene, sample: Array, columns: Array) -> Iterator[t
     if dtype.kind in ("int", "uint"):
         twin = DTYPES[dtype.name.removeprefix("u") if dtype.kind == "uint" else f"u{dtype.name}"]
         yield Cause(f"it was computed as {twin.name}"), reduce_rows(rows, twin, operator)
-    if scene.storage_orders:
-        start = scene.buffer.pieces[0].start
+    if bad.storage_orders and len(rows) == len(bad.members):
+        start = bad.buffer.pieces[0].start
         stored = rows.copy()
-        for rank, order in scene.storage_orders.items():
+        for rank, order in bad.storage_orders.items():
             stored[rank] = streams.bits[rank, (start + order[sample]) % streams.period]
-        names = ", ".join(str(scene.members[rank]) for rank in scene.storage_orders)
+        names = ", ".join(str(bad.members[rank]) for rank in bad.storage_orders)
         yield (
             Cause(f"the input of rank {names} was read in storage order"),
             reduce_rows(stored, dtype, operator),
         )
 
 
-def _narrowed(scene: Scene, expected: Array, columns: Array) -> Iterator[tuple[Cause, Array]]:
-    streams = scene.reference.streams
+def _narrowed(bad: WrongBuffer, expected: Array, columns: Array) -> Iterator[tuple[Cause, Array]]:
+    streams = bad.reference.terms
     dtype = streams.dtype
     if dtype.kind in ("bool", "opaque") or dtype.part:
         return
@@ -131,18 +131,18 @@ def _narrowed(scene: Scene, expected: Array, columns: Array) -> Iterator[tuple[C
             yield cause, reduce_rows(widened, dtype, streams.operator)
 
 
-def _displaced(scene: Scene, sample: Array) -> Cause | None:
+def _displaced(bad: WrongBuffer, sample: Array) -> Cause | None:
     """Look for the first wrong elements elsewhere in the streams."""
-    reference, streams = scene.reference, scene.reference.streams
+    reference, streams = bad.reference, bad.reference.streams
     run = sample[sample - sample[0] == np.arange(len(sample))][:4]
     if len(run) * streams.dtype.itemsize < 4 or streams.dtype.kind == "bool":
         return None
-    (source, *_), (column, *_) = reference.columns(scene.buffer, run)
+    (source, *_), (column, *_) = reference.columns(bad.buffer, run)
     rows = dict(enumerate(streams.bits))
     for rank, row in ({REDUCED: reference.reduced} | rows if streams.operator else rows).items():
-        for start in np.flatnonzero(~differ(row, np.full_like(row, scene.actual[run[0]])))[:8]:
-            if not differ(row[(start + np.arange(len(run))) % len(row)], scene.actual[run]).any():
-                whose = "the result" if rank == REDUCED else f"rank {scene.members[rank]}'s data"
+        for start in np.flatnonzero(~differ(row, np.full_like(row, bad.actual[run[0]])))[:8]:
+            if not differ(row[(start + np.arange(len(run))) % len(row)], bad.actual[run]).any():
+                whose = "the result" if rank == REDUCED else f"rank {bad.members[rank]}'s data"
                 if start == column:
                     return Cause(f"blocks are swapped: this is {whose}")
                 meant = "" if rank == source else ", and from the wrong rank"

@@ -15,7 +15,7 @@ from conformance.spec.layouts import CONJUGATE, is_strided, place, span
 
 GUARD_BYTES = 512
 #: What a buffer is filled with once its call is over. A library that still reads it sends wrong data.
-SCRIBBLE = 0x5A
+FILLER = 0x5A
 
 # Guards are read from a different place for each rank and buffer, so that copying or reducing them shows.
 _GUARDS = np.random.PCG64(0).random_raw(8191 * 2).view(np.uint8)
@@ -29,7 +29,7 @@ def synchronize(device: torch.device) -> None:
         torch.get_device_module(device).synchronize()
 
 
-class Slab:
+class GuardedTensor:
     """Data is built and judged on the CPU. A device needs only allocation, flat copies and views."""
 
     def __init__(
@@ -96,7 +96,7 @@ class Slab:
             return self._flipped(np.ascontiguousarray(self._view(self._image)).reshape(-1))
         return self._image[self._first : self._first + prod(self.shape)]
 
-    def trespass(self, content: Array) -> tuple[int, int, Array, Array] | None:
+    def out_of_bounds(self, content: Array) -> tuple[int, int, Array, Array] | None:
         """Given what `read` returned: how many cells outside the tensor have changed, and the first one's
         storage offset, old value and new value."""
         if not self.strided:
@@ -112,14 +112,14 @@ class Slab:
         first = int(changed[0])
         return len(changed), first - self._guard, clean[first : first + 1], found[first : first + 1]
 
-    def scribble(self) -> None:
-        self._image.view(np.uint8).fill(SCRIBBLE)
+    def overwrite(self) -> None:
+        self._image.view(np.uint8).fill(FILLER)
         if self._elsewhere():
             self._bytes.copy_(torch.from_numpy(self._image.view(np.uint8)[-len(self._bytes) :]))
 
-    def still_scribbled(self) -> bool:
+    def still_overwritten(self) -> bool:
         raw = self._bytes.cpu().numpy() if self._elsewhere() else self._image.view(np.uint8)
-        return bool(raw.min() == SCRIBBLE == raw.max())
+        return bool(raw.min() == FILLER == raw.max())
 
 
 def bits_of(tensor: torch.Tensor, dtype: DType) -> Array:

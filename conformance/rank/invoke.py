@@ -7,17 +7,17 @@ from typing import Any
 import torch
 
 from conformance.adapter.interface import Group, Handle, Request, Transfer
-from conformance.generate.calls import method_of, operator_of, plan_of
+from conformance.generate.calls import form_of, method_of, operator_of, plan_of
 from conformance.generate.keys import Key
 from conformance.rank.library import Raised, library, method
-from conformance.spec.case import Call
+from conformance.spec.axes import Call
 from conformance.spec.collectives.plan import Message, Plan
 from conformance.spec.dtypes import PREMUL_FACTOR
 
 
 @dataclass(frozen=True)
-class Seat:
-    """One rank's place in one call. A non-member that makes the call does so as if it were the first member."""
+class RankCall:
+    """One call, as one rank makes it. A non-member that makes the call does so as if it were the first member."""
 
     call: Call
     members: tuple[int, ...]
@@ -68,11 +68,11 @@ class Posted(Handle):
         return torch.futures.collect_all([]) if not self.handles else self.handles[-1].future()
 
 
-def invoke(group: Group, seat: Seat, request: Request) -> Any:
-    if seat.call.op == "sendrecv":
-        posted = _post(group, seat, request)
+def invoke(group: Group, part: RankCall, request: Request) -> Any:
+    if part.call.collective.point_to_point:
+        posted = _post(group, part, request)
         return posted if request.asynchronous else library(posted.wait)
-    return _checked(library(method(group, method_of(seat.call)), request), request)
+    return _checked(library(method(group, method_of(part.call)), request), request)
 
 
 def _checked(result: Any, request: Request) -> Any:
@@ -81,12 +81,12 @@ def _checked(result: Any, request: Request) -> Any:
     return result
 
 
-def _post(group: Group, seat: Seat, request: Request) -> Posted:
-    name, messages = method_of(seat.call), seat.plan.messages
-    if name == "sendrecv_batched":
+def _post(group: Group, part: RankCall, request: Request) -> Posted:
+    name, messages = method_of(part.call), part.plan.messages
+    if form_of(part.call).batched:
         transfers = [
             Transfer(
-                send, (request.inputs if send else request.outputs)[buffer], peer, seat.members[peer], tag
+                send, (request.inputs if send else request.outputs)[buffer], peer, part.members[peer], tag
             )
             for send, buffer, peer, tag, _ in messages
             if peer is not None

@@ -1,4 +1,4 @@
-"""The line between the library's exceptions, which are verdicts, and our own, which end the run."""
+"""Calling the library. Its exceptions become verdicts; any other exception is our bug, and ends the run."""
 
 import traceback
 from collections.abc import Callable

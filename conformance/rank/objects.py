@@ -7,8 +7,8 @@ import torch
 
 from conformance.adapter.interface import Group
 from conformance.data.objects import make_object
-from conformance.protocol.messages import Finding
-from conformance.rank.invoke import Seat, invoke
+from conformance.protocol.messages import Violation
+from conformance.rank.invoke import RankCall, invoke
 from conformance.spec.collectives.plan import REDUCED, Buffer
 from reports.records import Mismatch
 
@@ -26,44 +26,44 @@ def same(expected: Any, actual: Any) -> bool:
     return bool(expected == actual)
 
 
-class ObjectExchange:
+class ObjectCall:
     digest = 0
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
-        self.request = seat.request([], [])
-        self.request.objects = [self._object(buffer) for buffer in seat.plan.inputs]
+    def __init__(self, part: RankCall) -> None:
+        self.part = part
+        self.request = part.request([], [])
+        self.request.objects = [self._object(buffer) for buffer in part.plan.inputs]
 
     def _object(self, buffer: Buffer) -> Any:
-        seat, (source, start, _) = self.seat, buffer.pieces[0]
-        size = len(seat.members)
+        part, (source, start, _) = self.part, buffer.pieces[0]
+        size = len(part.members)
         ranks = range(size) if source == REDUCED else [source]
-        objects = [make_object(seat.call.values, seat.key, rank, start, size) for rank in ranks]
+        objects = [make_object(part.call.values, part.key, rank, start, size) for rank in ranks]
         if source != REDUCED:
             return objects[0]
         folds: dict[str, Any] = {"sum": sum, "max": max, "product": prod}
-        return type(objects[0])(folds[seat.call.operator](objects))
+        return type(objects[0])(folds[part.call.operator](objects))
 
     def start(self, group: Group) -> Any:
-        return invoke(group, self.seat, self.request)
+        return invoke(group, self.part, self.request)
 
-    def finish(self, returned: Any) -> list[Finding]:
-        expected: Any = [self._object(buffer) for buffer in self.seat.plan.outputs]
+    def finish(self, returned: Any) -> list[Violation]:
+        expected: Any = [self._object(buffer) for buffer in self.part.plan.outputs]
         if not expected:
             return []
-        if self.seat.call.op not in ("allgather", "gather", "sendrecv"):
+        if not self.part.call.collective.returns_list:
             expected = expected[0]
         if same(expected, returned):
             return []
-        rank, wanted, got = self.seat.world_rank, f"{expected!a:.300}", f"{returned!a:.300}"
+        rank, wanted, got = self.part.world_rank, f"{expected!a:.300}", f"{returned!a:.300}"
         text = f"rank {rank} got {got}, expected {wanted}"
-        return [Finding("values.objects", text, [Mismatch(rank, "result", wanted, got)])]
+        return [Violation("values.objects", text, [Mismatch(rank, "result", wanted, got)])]
 
-    def glimpse(self) -> list[Any]:
+    def snapshot(self) -> list[Any]:
         return []
 
-    def touched(self, clause: str) -> list[Finding]:
+    def touched(self, clause: str) -> list[Violation]:
         return []
 
-    def written_since(self) -> list[Finding]:
+    def written_since(self) -> list[Violation]:
         return []

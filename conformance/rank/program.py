@@ -1,4 +1,4 @@
-"""Running a stretch of a case's steps on one rank."""
+"""Running a range of a case's steps on one rank."""
 
 import contextlib
 import queue
@@ -18,23 +18,25 @@ from conformance.adapter.interface import Adapter, Group, GroupRequest
 from conformance.generate.calls import as_made_by, bytes_of, has_gradient
 from conformance.generate.keys import case_key
 from conformance.protocol import messages as m
-from conformance.rank.accelerator import FreeingExchange, StreamExchange
-from conformance.rank.backward import GradientExchange
-from conformance.rank.checked_call import Exchange
-from conformance.rank.invoke import Seat
+from conformance.rank.accelerator import FreeingCall, StreamCall
+from conformance.rank.backward import GradientCall
+from conformance.rank.checked_call import CheckedCall
+from conformance.rank.invoke import RankCall
 from conformance.rank.library import Raised, Unholdable, library, note_error
-from conformance.rank.objects import ObjectExchange
+from conformance.rank.objects import ObjectCall
 from conformance.rank.training import train
 from conformance.rank.transfer import TransferWatch
 from conformance.rank.waiting import wait_again, wait_for
-from conformance.spec.case import WORLD, Call, FreeGroup, MakeGroup, Pause, Query, Step, Train, Wait
+from conformance.spec.apis import APIS
+from conformance.spec.axes import WORLD, Call
+from conformance.spec.case import FreeGroup, MakeGroup, Pause, Query, Step, Train, Wait
 
-AnyExchange = Exchange | ObjectExchange
+AnyCall = CheckedCall | ObjectCall
 
 
 @dataclass
 class World:
-    """What a rank keeps from one stretch of steps to the next."""
+    """What a rank keeps from one command to the next."""
 
     adapter: Adapter
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
@@ -43,13 +45,13 @@ class World:
     #: The sub-groups that have not been freed, oldest first.
     live: list[int] = field(default_factory=list)
     #: Buffers that the library may still write to, because their call failed.
-    abandoned: list[AnyExchange] = field(default_factory=list)
+    abandoned: list[AnyCall] = field(default_factory=list)
     transfers: TransferWatch = field(default_factory=TransferWatch)
 
     def enter(self, group: Group) -> None:
         self.groups, self.live = {WORLD: group}, []
 
-    def tidy(self) -> None:
+    def free_groups(self) -> None:
         while self.live:
             library(self.adapter.free_group, self.groups[self.live.pop()])
         self.enter(self.groups[WORLD])
@@ -64,9 +66,9 @@ class World:
 
 
 @dataclass
-class _Flight:
+class _InFlight:
     outcome: m.Outcome
-    exchange: AnyExchange
+    checked: AnyCall
     group: Group
     result: Any = None
 
@@ -75,10 +77,10 @@ class Program:
     def __init__(self, world: World, run: m.Run, send: Callable[[m.FromProcess], None]) -> None:
         self.world, self.command, self.send = world, run, send
         self.rank = run.rank
-        self.flights: dict[int, _Flight] = {}
+        self.flights: dict[int, _InFlight] = {}
         self.outcomes: list[m.Outcome] = []
         #: The latest calls that are over, whose buffers must stay as they are.
-        self.recent: deque[tuple[int, AnyExchange]] = deque(maxlen=16)
+        self.recent: deque[tuple[int, AnyCall]] = deque(maxlen=16)
         #: A second wait has gone wrong, and may still be under way.
         self.stuck = False
         self.disruptive = run.case.disruptive
@@ -101,9 +103,11 @@ class Program:
         except Unholdable as error:
             report.skipped = str(error)
         if len(steps) > 1:
-            late = ((step, exchange.written_since()) for step, exchange in list(self.recent))
-            self.outcomes += [m.Outcome(step, findings=findings) for step, findings in late if findings]
-        self.world.abandoned += [flight.exchange for flight in self.flights.values()]
+            late = ((step, checked.written_since()) for step, checked in list(self.recent))
+            self.outcomes += [
+                m.Outcome(step, violations=violations) for step, violations in late if violations
+            ]
+        self.world.abandoned += [flight.checked for flight in self.flights.values()]
         report.outcomes = self.outcomes
         report.unfinished |= bool(self.flights) or self.stuck
         return report
@@ -170,16 +174,16 @@ class Program:
             return self._call(index, step)
         if isinstance(step, Wait):
             flight = self.flights.pop(step.handle, None)
-            return self._land(flight, step.how) if flight else None
+            return self._finish(flight, step.how) if flight else None
         outcome = m.Outcome(index, time.monotonic())
         try:
-            outcome.findings = self._manage(index, step)
+            outcome.violations = self._manage(index, step)
         except Raised as raised:
             note_error(outcome, raised, self.world.adapter.is_disconnection)
         outcome.end = time.monotonic()
         return outcome
 
-    def _manage(self, index: int, step: Step) -> list[m.Finding]:
+    def _manage(self, index: int, step: Step) -> list[m.Violation]:
         world = self.world
         if isinstance(step, MakeGroup):
             if step.members_only and self.rank not in step.ranks:
@@ -202,7 +206,7 @@ class Program:
             return train(world.groups[step.group], members, self.rank, step.dtype, seed, world.device)
         return []
 
-    def _query(self, group: int) -> list[m.Finding]:
+    def _query(self, group: int) -> list[m.Violation]:
         members, asked = self._members(group), self.world.groups[group]
         rank = library(asked.rank)
         actual = None if rank is None else (rank, library(asked.size))
@@ -213,21 +217,21 @@ class Program:
             f"rank {place[0]} of {place[1]}" if place else "no member" for place in (actual, expected)
         )
         text = f"rank {self.rank} is told that it is {told} in the group {list(members)}, expected {true}"
-        return [m.Finding("groups.identity", text)]
+        return [m.Violation("groups.identity", text)]
 
-    def _exchange(self, index: int, call: Call, members: tuple[int, ...]) -> AnyExchange:
+    def _prepare(self, index: int, call: Call, members: tuple[int, ...]) -> AnyCall:
         rank = members.index(self.rank) if self.rank in members else 0
         clause = "groups.isolated" if call.thread else "async.independent" if self._crowded(call) else ""
         made = as_made_by(call, rank, len(members))
         device = torch.device("cpu") if call.trial == "misplaced" else self.world.device
-        seat = Seat(made, members, rank, self.rank, (*self.key, index), device, clause)
+        part = RankCall(made, members, rank, self.rank, (*self.key, index), device, clause)
         if call.trial in ("producer", "consumer", "freed"):
-            return FreeingExchange(seat) if call.trial == "freed" else StreamExchange(seat)
-        if call.api == "object":
-            return ObjectExchange(seat)
+            return FreeingCall(part) if call.trial == "freed" else StreamCall(part)
+        if not APIS[call.api].has_tensors:
+            return ObjectCall(part)
         if has_gradient(call):
-            return GradientExchange(seat, call.op in self.world.adapter.capabilities.averaged_gradients)
-        return Exchange(seat)
+            return GradientCall(part, call.op in self.world.adapter.capabilities.averaged_gradients)
+        return CheckedCall(part)
 
     def _crowded(self, call: Call) -> bool:
         return bool(self.flights) or (call.handle > 0 and self.several_handles)
@@ -236,62 +240,64 @@ class Program:
         members = self._members(call.group)
         if self.rank not in members and not call.outsiders:
             return None
-        flight = _Flight(
-            m.Outcome(index), self._exchange(index, call, members), self.world.groups[call.group]
+        flight = _InFlight(
+            m.Outcome(index), self._prepare(index, call, members), self.world.groups[call.group]
         )
         if self.rank not in members:
-            return self._intrude(flight)
+            return self._call_as_non_member(flight)
         watched = self.disruptive and bytes_of(call, len(members)) >= 2**22
         freeze = (lambda: self.send(m.Frozen())) if self.command.freeze else None
         with self.world.transfers.watch(freeze) if watched else contextlib.nullcontext():
             flight.outcome.start = time.monotonic()
             try:
-                flight.result = flight.exchange.start(flight.group)
+                flight.result = flight.checked.start(flight.group)
             except Raised as raised:
                 return self._fail(flight, raised)
         if call.mode == "async" and call.handle:
             self.flights[call.handle] = flight
             return None
-        return self._land(flight, "wait" if call.mode == "async" else "")
+        return self._finish(flight, "wait" if call.mode == "async" else "")
 
-    def _intrude(self, flight: _Flight) -> m.Outcome:
+    def _call_as_non_member(self, flight: _InFlight) -> m.Outcome:
         """A non-member's call may raise or do nothing."""
         with contextlib.suppress(Raised):
-            result = flight.exchange.start(flight.group)
-            if flight.exchange.request.asynchronous:
+            result = flight.checked.start(flight.group)
+            if flight.checked.request.asynchronous:
                 library(result.wait)
-        flight.outcome.findings = flight.exchange.touched("groups.outsiders")
+        flight.outcome.violations = flight.checked.touched("groups.outsiders")
         return flight.outcome
 
-    def _land(self, flight: _Flight, how: str) -> m.Outcome:
-        outcome, exchange, returned = flight.outcome, flight.exchange, flight.result
-        patience = self.command.patience
+    def _finish(self, flight: _InFlight, how: str) -> m.Outcome:
+        outcome, checked, returned = flight.outcome, flight.checked, flight.result
+        timeout_scale = self.command.timeout_scale
         try:
             if how:
-                glimpse = exchange.glimpse if self.world.device.type == "cpu" else list
-                returned, outcome.findings = wait_for(flight.result, how, self.rank, glimpse, patience)
+                snapshot = checked.snapshot if self.world.device.type == "cpu" else list
+                returned, outcome.violations = wait_for(
+                    flight.result, how, self.rank, snapshot, timeout_scale
+                )
             outcome.end = time.monotonic()
             swallows = self.world.adapter.capabilities.fault_model == "swallows"
             if swallows and (hidden := library(flight.group.error)) is not None:
                 raise Raised(hidden)
-            outcome.findings += exchange.finish(returned)
+            outcome.violations += checked.finish(returned)
         except Raised as raised:
             raised.midway = True
             return self._fail(flight, raised)
-        outcome.digest = exchange.digest
+        outcome.digest = checked.digest
         if how == "twice":
-            harm = wait_again(flight.result, self.rank, exchange.written_since, patience)
-            outcome.findings += harm
+            harm = wait_again(flight.result, self.rank, checked.written_since, timeout_scale)
+            outcome.violations += harm
             self.stuck |= bool(harm)
         else:
-            self.recent.append((outcome.step, exchange))
+            self.recent.append((outcome.step, checked))
         return outcome
 
-    def _fail(self, flight: _Flight, raised: Raised) -> m.Outcome:
+    def _fail(self, flight: _InFlight, raised: Raised) -> m.Outcome:
         outcome = flight.outcome
         outcome.end = time.monotonic()
         note_error(outcome, raised, self.world.adapter.is_disconnection)
-        outcome.findings = flight.exchange.touched("refusal.untouched")
+        outcome.violations = flight.checked.touched("refusal.untouched")
         if outcome.disconnection or self.command.persist:
-            self.world.abandoned.append(flight.exchange)
+            self.world.abandoned.append(flight.checked)
         return outcome

@@ -1,4 +1,4 @@
-"""A rank's references, of which a forecast lets it work some out in advance."""
+"""The references of upcoming calls, computed ahead in batches."""
 
 import contextlib
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from conformance.data.reference import Reference
 from conformance.data.streams import input_streams
 from conformance.generate.keys import Key
-from conformance.spec.case import Call
+from conformance.spec.axes import Call
 
 
 class References:

@@ -1,4 +1,4 @@
-"""What a rank holds, counted in order to find leaks."""
+"""Counting a rank's descriptors, threads, children and memory, to find leaks."""
 
 import contextlib
 import ctypes
@@ -10,7 +10,7 @@ import psutil
 from conformance.rank.guarded_tensor import ALLOCATIONS
 
 
-def census() -> dict[str, int]:
+def count_resources() -> dict[str, int]:
     gc.collect()
     with contextlib.suppress(AttributeError):
         # Memory that is free, but that glibc has kept, is no leak.
@@ -26,11 +26,11 @@ def census() -> dict[str, int]:
     }
 
 
-def settled_census(limits: dict[str, int]) -> dict[str, int]:
+def settled_counts(limits: dict[str, int]) -> dict[str, int]:
     """A library may let go of things in the background, so give the counts time to fall to the limits."""
     deadline = time.monotonic() + 3
     while True:
-        counts = census()
+        counts = count_resources()
         if all(counts[name] <= limit for name, limit in limits.items()) or time.monotonic() > deadline:
             return counts
         time.sleep(0.05)

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from conformance.adapter.interface import Group
-from conformance.protocol.messages import Finding
+from conformance.protocol.messages import Violation
 from conformance.rank.library import library, method
 
 STEPS = 3
@@ -33,7 +33,7 @@ def _train(model: nn.Module, batches: list[torch.Tensor]) -> list[torch.Tensor]:
 
 def train(
     group: Group, members: tuple[int, ...], world_rank: int, name: str, seed: int, device: torch.device
-) -> list[Finding]:
+) -> list[Violation]:
     dtype = getattr(torch, name)
     batches = [
         {member: 4 * _random(seed + 1000 * (step + 1) + member, dtype, 4, 5) for member in members}
@@ -50,4 +50,4 @@ def train(
     if error <= 200 * torch.finfo(dtype).eps * len(members):
         return []
     text = f"rank {world_rank}'s weights are up to {error:.3g} away from one process's after {STEPS} steps"
-    return [Finding("gradients.data_parallel", text)]
+    return [Violation("gradients.data_parallel", text)]

@@ -1,7 +1,7 @@
-"""Stopping a victim in the middle of a large transfer, so that a fault can land exactly there.
+"""Stopping this rank in the middle of a large transfer, so that a fault can be injected there.
 
-The same call is rehearsed first. If the rehearsal moved bytes through this process's TCP sockets, the middle is
-found by counting them. If not (shared memory, a child process, a device), it is found by the rehearsal's time.
+The same call is made once before, and measured. If it moved bytes through this process's TCP sockets, the
+middle is found by counting bytes. If not (shared memory, a child process, a device), it is found by time.
 """
 
 import contextlib
@@ -46,7 +46,7 @@ class TransferWatch:
 
     @contextlib.contextmanager
     def watch(self, announce: Callable[[], None] | None) -> Iterator[None]:
-        """Around a call: rehearse it; or, given `announce`, call that in its middle and stop the process."""
+        """Measure the enclosed call. Given `announce`, call that in the middle instead, and stop the process."""
         with _byte_counter() as moved:
             start, over = time.monotonic(), threading.Event()
             if announce is None:

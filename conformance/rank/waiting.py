@@ -7,34 +7,36 @@ from typing import Any
 
 from conformance.adapter.interface import Handle
 from conformance.data.elements import Array, identical
-from conformance.protocol.messages import Finding
+from conformance.protocol.messages import Violation
 from conformance.rank.library import Raised, error_text, library
 
 
 def wait_for(
-    handle: Handle, how: str, rank: int, glimpse: Callable[[], list[Array]], patience: float
-) -> tuple[Any, list[Finding]]:
+    handle: Handle, how: str, rank: int, snapshot: Callable[[], list[Array]], timeout_scale: float
+) -> tuple[Any, list[Violation]]:
     """What the call returned, and the clauses that the handle broke."""
-    findings: list[Finding] = []
+    violations: list[Violation] = []
     early = None
     if how in _BEFORE_WAIT:
         clause, observe = _BEFORE_WAIT[how]
         try:
-            problem = observe(handle, patience)
+            problem = observe(handle, timeout_scale)
         except Raised as raised:
             problem = f"cannot be used so: {error_text(raised.error)}"
         if problem:
-            findings.append(Finding(clause, f"rank {rank}'s handle {problem}"))
+            violations.append(Violation(clause, f"rank {rank}'s handle {problem}"))
         else:
-            early = glimpse()
+            early = snapshot()
     returned = library(handle.wait)
-    if early is not None and returned is None and not all(map(identical, early, glimpse())):
-        findings.append(
-            Finding("async.result", f"rank {rank}'s output changed after its {how} said it was over")
+    if early is not None and returned is None and not all(map(identical, early, snapshot())):
+        violations.append(
+            Violation("async.result", f"rank {rank}'s output changed after its {how} said it was over")
         )
     if _denies_completion(handle):
-        findings.append(Finding("async.completed", f"rank {rank}'s handle is not complete after its wait"))
-    return returned, findings
+        violations.append(
+            Violation("async.completed", f"rank {rank}'s handle is not complete after its wait")
+        )
+    return returned, violations
 
 
 def _denies_completion(handle: Handle) -> bool:
@@ -46,8 +48,10 @@ def _denies_completion(handle: Handle) -> bool:
         raise
 
 
-def wait_again(handle: Handle, rank: int, changed: Callable[[], object], patience: float) -> list[Finding]:
-    """In a thread, since this is advisory and so must not hang the case."""
+def wait_again(
+    handle: Handle, rank: int, changed: Callable[[], object], timeout_scale: float
+) -> list[Violation]:
+    """Wait a second time, in a thread: the clause is advisory, so a wait that blocks must not hang the case."""
     problems = ["did not return"]
 
     def again() -> None:
@@ -59,28 +63,28 @@ def wait_again(handle: Handle, rank: int, changed: Callable[[], object], patienc
 
     thread = threading.Thread(target=again, daemon=True)
     thread.start()
-    thread.join(patience)
-    return [Finding("async.second_wait", f"rank {rank}'s second wait {problem}") for problem in problems]
+    thread.join(timeout_scale)
+    return [Violation("async.second_wait", f"rank {rank}'s second wait {problem}") for problem in problems]
 
 
-def _poll(handle: Handle, patience: float) -> str:
-    deadline = time.monotonic() + patience
+def _poll(handle: Handle, timeout_scale: float) -> str:
+    deadline = time.monotonic() + timeout_scale
     while not library(handle.done):
         if time.monotonic() > deadline:
-            return f"was not complete after {patience:g} s of polling"
+            return f"was not complete after {timeout_scale:g} s of polling"
         time.sleep(0.0005)
     return ""
 
 
-def _future(handle: Handle, patience: float) -> str:
+def _future(handle: Handle, timeout_scale: float) -> str:
     library(lambda: handle.future().wait())
     return ""
 
 
-def _callback(handle: Handle, patience: float) -> str:
+def _callback(handle: Handle, timeout_scale: float) -> str:
     called = threading.Event()
     library(lambda: handle.future().add_done_callback(lambda _: called.set()))
-    return "" if called.wait(2 * patience) else f"ran no callback within {2 * patience:g} s"
+    return "" if called.wait(2 * timeout_scale) else f"ran no callback within {2 * timeout_scale:g} s"
 
 
 _BEFORE_WAIT: dict[str, tuple[str, Callable[[Handle, float], str]]] = {

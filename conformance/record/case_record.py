@@ -2,25 +2,29 @@
 
 import shlex
 from collections.abc import Iterable
+from textwrap import indent
 
-from conformance.execute.executor import Result, Runner
+from conformance.execute.executor import Executor
+from conformance.execute.warm_ranks import Result
 from conformance.generate.signatures import axes_of, largest_buffer, main_step, signature
 from conformance.judge.coverage import checked_clauses
 from conformance.judge.timeline import detection_seconds, recovery_seconds, timeline
 from conformance.judge.verdict import Judgement, Problem, step_at
 from conformance.protocol.trace import Trace
-from conformance.spec.case import Call, Case, Step
-from conformance.spec.clauses import GRAVITY
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, Step
+from conformance.spec.clauses import SEVERITY
 from conformance.suite.catalog import topic_of
 from reports.records import FAILING, CaseRecord, RankEvidence
+from reports.text import printable
 
 #: How many statements a message has at most, and how many ranks' evidence a record keeps.
 LINES = 6
 RANKS = 16
 
 
-def replay_command(runner: Runner, what: str, seed: int) -> str:
-    options, target = runner.options, runner.target
+def replay_command(executor: Executor, what: str, seed: int) -> str:
+    options, target = executor.options, executor.target
     words = ["collconf", "replay", what, "--backend", target.spec, "--seed", str(seed)]
     for option, values in (
         ("--preload", options.preload),
@@ -35,7 +39,7 @@ def replay_command(runner: Runner, what: str, seed: int) -> str:
 
 
 def _message(case: Case, judgement: Judgement, problems: list[Problem]) -> str:
-    """One statement for each clause before a second for any, so that none is crowded out."""
+    """List the first problem of every clause before any second one, so that the line limit drops no clause."""
     seen: dict[str, int] = {}
     ranked = []
     for problem in problems:
@@ -62,7 +66,7 @@ def _evidence(trace: Trace, problems: list[Problem]) -> list[RankEvidence]:
         if answer.state in ("hung", "died", "released"):
             entry.outcome, entry.exit, entry.stack = answer.state, answer.exit, answer.stack
     for victim in (
-        victim for fault, _ in trace.strikes if fault.kind != "storeloss" for victim in fault.victims
+        victim for fault, _ in trace.injections if fault.kind != "storeloss" for victim in fault.victims
     ):
         evidence[victim].outcome = "victim"
     for problem in reversed(problems):
@@ -85,17 +89,19 @@ def _subject(case: Case, judgement: Judgement, problems: list[Problem]) -> Step 
     return step if isinstance(step, Call) else main_step(case)
 
 
-def build_record(runner: Runner, result: Result, seed: int, seconds: float) -> tuple[CaseRecord, list[int]]:
+def build_record(
+    executor: Executor, result: Result, seed: int, seconds: float
+) -> tuple[CaseRecord, list[int]]:
     """The record, and the known failures that excuse it."""
-    case, judgement, trace, known = result.case, result.judgement, result.trace, runner.known
+    case, judgement, trace, known = result.case, result.judgement, result.trace, executor.known
     excuses = known.excuses(case, judgement)
     # What is new comes first, so that a known failure of the same case cannot hide it.
     problems = sorted(judgement.problems, key=lambda problem: bool(known.excusing(case, judgement, problem)))
-    advisories = sorted(_clauses(judgement.advisories), key=GRAVITY.__getitem__)
+    advisories = sorted(_clauses(judgement.advisories), key=SEVERITY.__getitem__)
     subject = _subject(case, judgement, problems)
     axes = axes_of(case, subject)
     record = CaseRecord(
-        runner.target.spec,
+        executor.target.spec,
         case.id,
         case.op,
         case.device,
@@ -113,26 +119,35 @@ def build_record(runner: Runner, result: Result, seed: int, seconds: float) -> t
         seed=seed,
         broken=_clauses(problems),
         reason=" ".join(dict.fromkeys(known.entries[index].reason for index in excuses[:3])),
-        required=not set(advisories).isdisjoint(runner.options.require),
+        required=not set(advisories).isdisjoint(executor.options.require),
         pool=result.pool,
     )
     notes = list(result.notes)
-    if record.verdict == "pass" and subject and not runner.capabilities.declares(signature(case, subject)):
+    if record.verdict == "pass" and subject and not executor.capabilities.declares(signature(case, subject)):
         notes.append("right, although the adapter does not declare it")
     record.note = "; ".join(notes)
     if record.verdict != "pass" or advisories:
-        record.replay = replay_command(runner, case.id, seed)
+        record.replay = replay_command(executor, case.id, seed)
     if trace and record.verdict != "skipped":
         record.checked = sorted({*checked_clauses(case, judgement), *record.broken, *advisories})
-        if record.verdict in FAILING or advisories or trace.strikes or any(trace.output.values()):
+        if record.verdict in FAILING or advisories or trace.injections or any(trace.output.values()):
             record.ranks = _evidence(trace, problems)
         record.mismatches = [
             each for problem in problems + judgement.advisories for each in problem.mismatches
         ][:12]
-        if trace.strikes:
+        if trace.injections:
             record.timeline = timeline(trace, problems)
             record.detection_seconds, record.recovery_seconds = (
                 detection_seconds(trace),
                 recovery_seconds(trace),
             )
     return record, excuses
+
+
+def headline(record: CaseRecord) -> str:
+    """A record as a few lines for a terminal."""
+    clauses = ", ".join([record.clause] if record.clause else record.advisories)
+    first = f"{record.case} on {record.backend}: {record.verdict}" + (f" ({clauses})" if clauses else "")
+    rest = [record.message, record.note, record.known and f"known: {record.reason}"]
+    rest.append(record.replay and f"replay: {record.replay}")
+    return printable("\n".join([first, *(indent(text, "  ") for text in rest if text)]))

@@ -1,22 +1,19 @@
-"""One case, all the way: run it or search, hold it against the known failures, and make its record."""
+"""One case from start to record: run it or search, and compare the result with the known failures."""
 
 import time
-from collections import Counter
 
 import msgspec
 
-from conformance.execute.executor import Result, Runner
+from conformance.execute.executor import Executor
+from conformance.execute.giving_up import GivingUp
+from conformance.execute.warm_ranks import Result
 from conformance.judge.verdict import Judgement
 from conformance.record.case_record import build_record
 from conformance.spec.case import Case
 from reports.records import CaseRecord
 
-#: Each hang costs two deadlines, and each crash a restart. A worker gives up on a backend that has passed
-#: nothing after the first number of them, and on one collective after the second.
-PATIENCE = {"hang": (2, 4), "crash": (10, 200)}
 
-
-class Examined(msgspec.Struct, omit_defaults=True):
+class FinishedCase(msgspec.Struct, omit_defaults=True):
     record: CaseRecord
     #: The known failures that match the case, and those that excused it, by their place in the backend's list.
     matched: list[int] = []
@@ -25,54 +22,41 @@ class Examined(msgspec.Struct, omit_defaults=True):
     gave_up: str = ""
 
 
-class Examiner:
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-        self.passed = False
-        self.troubles: Counter[tuple[str, str]] = Counter()
-        #: Why it has given up on a collective; on all of them, under the empty name.
-        self.given_up: dict[str, str] = {}
+class CaseRunner:
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self._giving_up = GivingUp()
 
-    def examine(self, case: Case, seed: int, following: tuple[Case, int] | None = None) -> Examined:
-        """`following` is the case and seed that will be examined next."""
-        runner, start = self.runner, time.monotonic()
+    def run(self, case: Case, seed: int, following: tuple[Case, int] | None = None) -> FinishedCase:
+        """`following` is the case and seed that will run next."""
+        executor, start = self.executor, time.monotonic()
         broken = None
-        if reason := self._barred(case):
+        if reason := self._why_not_run(case):
             result = Result(case, Judgement(skipped=reason))
         elif case.steps:
-            result = runner.run(case, seed)
+            result = executor.run(case, seed)
         else:
             # Hypothesis takes a while to import, and most runs of a few cases have no search.
             from conformance.execute.search import Search
 
-            found = Search(runner, case, seed).run()
+            found = Search(executor, case, seed).run()
             result, seed, broken = found.result, found.seed, found.broken
         seconds = time.monotonic() - start
         # After anything but a pass, the run may stop or give up.
-        if following and result.judgement.verdict == "pass" and not self._barred(following[0]):
-            runner.begin(*following)
-        record, excusing = build_record(runner, result, seed, seconds)
+        if following and result.judgement.verdict == "pass" and not self._why_not_run(following[0]):
+            executor.begin(*following)
+        record, excusing = build_record(executor, result, seed, seconds)
         if broken:
             record.broken = broken
             record.counterexample = msgspec.json.decode(msgspec.json.encode(result.case))
-        return Examined(
-            record, runner.known.matching(case) if case.steps else [], excusing, self._tire(record)
+        return FinishedCase(
+            record,
+            executor.known.matching(case) if case.steps else [],
+            excusing,
+            self._giving_up.count(record),
         )
 
-    def _barred(self, case: Case) -> str:
-        if entry := self.runner.known.not_run(case):
+    def _why_not_run(self, case: Case) -> str:
+        if entry := self.executor.known.not_run(case):
             return f"known failure, not run: {entry.reason}"
-        return self.given_up.get("") or self.given_up.get(case.op, "")
-
-    def _tire(self, record: CaseRecord) -> str:
-        self.passed |= record.verdict == "pass" and record.world_size > 1
-        if record.verdict not in PATIENCE or record.known:
-            return ""
-        overall, each = PATIENCE[record.verdict]
-        for op, limit in (("", overall), (record.op, each)):
-            self.troubles[op, record.verdict] += 1
-            if self.troubles[op, record.verdict] >= limit and (op or not self.passed):
-                what = op or f"{record.backend}, which has passed nothing on several ranks,"
-                self.given_up[op] = f"gave up on {what} after {limit} cases ended in {record.verdict}"
-                return self.given_up[op]
-        return ""
+        return self._giving_up.reason(case.op)

@@ -1,4 +1,4 @@
-"""The account of one run: its results file, and what can be said only once all cases are in."""
+"""The controller's log of one run: it writes the results, and finds stale known failures at the end."""
 
 import os
 import platform
@@ -20,7 +20,7 @@ from conformance.known.failure_files import write_entries
 from conformance.known.failures import KnownFailures
 from conformance.options import Options
 from conformance.pool.target import Target
-from conformance.record.case_runner import Examined
+from conformance.record.case_runner import FinishedCase
 from conformance.record.results_file import ResultsFile
 from conformance.spec.clauses import CLAUSES
 from conformance.suite import catalog
@@ -30,7 +30,7 @@ from reports.records import FAILING, SCHEMA, Backend, CaseRecord, EndRecord, Loa
 EntryKey = tuple[str, int]
 
 
-class Ledger:
+class RunLog:
     def __init__(
         self, results: ResultsFile, options: Options, targets: list[Target], filters: list[str]
     ) -> None:
@@ -90,8 +90,8 @@ class Ledger:
             self.results.append(self._header())
         self.results.append(record)
 
-    def enter(self, examined: Examined, loaded: list[Loaded]) -> None:
-        record = examined.record
+    def enter(self, finished: FinishedCase, loaded: list[Loaded]) -> None:
+        record = finished.record
         if record.counterexample:
             saved = shlex.quote(str(self.results.save_counterexample(record)))
             record.replay = record.replay.replace(f"replay {record.case} ", f"replay {saved} ", 1)
@@ -100,17 +100,17 @@ class Ledger:
         self._widest = max(self._widest, record.world_size)
         if record.unexpected:
             self.unexpected.append(replace(record, ranks=[], mismatches=[], timeline=[], checked=[], axes={}))
-        for index in examined.matched + examined.excusing:
-            if record.verdict == "pass" and index not in examined.excusing:
+        for index in finished.matched + finished.excusing:
+            if record.verdict == "pass" and index not in finished.excusing:
                 self._passed[record.backend, index].add(record.case)
             else:
                 self._in_force.add((record.backend, index))
         # A longer program may have passed without the call, or been refused for another reason.
-        single = "scenario" not in record.axes and record.axes.get("form") != "self"
+        single = "scenario" not in record.axes and record.topic != "misuse"
         if single and record.verdict in ("pass", "unsupported", "error"):
             self._offered[record.verdict == "pass"].add(signature_of({"op": record.op} | record.axes))
-        if examined.gave_up and examined.gave_up not in self.notes:
-            self.notes.append(examined.gave_up)
+        if finished.gave_up and finished.gave_up not in self.notes:
+            self.notes.append(finished.gave_up)
         for each in loaded:
             same = next((old for old in self._loaded if replace(old, ranks=each.ranks) == each), None)
             if same:

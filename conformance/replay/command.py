@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from conformance.errors import UsageError
-from conformance.execute.executor import Runner
+from conformance.execute.executor import Executor
 from conformance.execute.startup import Backends
 from conformance.flags import backend_specs, read_options
 from conformance.known.toml_files import check_writable
-from conformance.record.case_runner import Examiner
+from conformance.record.case_runner import CaseRunner
 from conformance.replay.saved import earlier_cases, read_counterexample
 from conformance.replay.transcript import transcript
 from conformance.spec.case import Case
@@ -63,14 +63,14 @@ def replay_case(
         target = backends.targets[0]
         # Someone who names a case wants it run.
         target.known = [entry for entry in target.known if entry.run]
-        with contextlib.closing(Runner(target, options)) as runner:
-            runner.expect([case, *(each for each, _ in earlier)])
-            examiner = Examiner(runner)
+        with contextlib.closing(Executor(target, options)) as executor:
+            executor.ranks.import_for([case, *(each for each, _ in earlier)])
+            runner = CaseRunner(executor)
             if history:
                 click.echo(f"first the {len(earlier)} cases that the same ranks ran before it")
             for each, seed in earlier:
-                examiner.examine(each, seed)
-            record = examiner.examine(case, options.seed).record
+                runner.run(each, seed)
+            record = runner.run(case, options.seed).record
     if record.counterexample:
         case = msgspec.convert(record.counterexample, Case)
     click.echo(transcript(case, record))

@@ -5,14 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from conformance.disturb.inject import FAULTS
 from conformance.errors import UsageError
-from conformance.generate.calls import flaw
-from conformance.spec.case import WORLD, Call, Case, Fault, MakeGroup
+from conformance.generate.calls import why_invalid
+from conformance.spec.axes import CALL_AXES, WORLD, Call
+from conformance.spec.case import Case, Fault, MakeGroup
 from conformance.spec.collectives import COLLECTIVES
-from conformance.spec.dtypes import DTYPES, OPERATORS
-from conformance.spec.layouts import is_layout
-from conformance.spec.sizes import is_size
+from conformance.spec.faults import FAULTS
 from conformance.suite import catalog
 from reports.reading.files import ResultsError, read
 from reports.records import FAILING
@@ -35,32 +33,29 @@ def read_counterexample(path: Path) -> Saved:
     if case.world_size < 1 or not case.steps or "scenario" not in case.axes:
         raise UsageError(f"{path} is not a saved counterexample: it has no ranks, steps or scenario")
     for index in range(len(case.steps)):
-        if problem := _step_flaw(case, index):
+        if problem := _why_invalid(case, index):
             raise UsageError(f"{path}, step {index}: {problem}")
     return saved
 
 
-def _step_flaw(case: Case, index: int) -> str | None:
-    """People edit counterexamples to narrow them down."""
+def _why_invalid(case: Case, index: int) -> str | None:
+    """Why a step cannot run, or None. People edit counterexamples to narrow them down."""
     step = case.steps[index]
-    made = {WORLD, *(each.group for each in case.steps[:index] if isinstance(each, MakeGroup))}
     if isinstance(step, Fault) and step.kind not in FAULTS:
         return f"there is no fault {step.kind!r}"
     if isinstance(step, MakeGroup) and not (step.ranks and set(step.ranks) <= set(range(case.world_size))):
         return "the group's ranks are not in the world"
     if not isinstance(step, Call):
         return None
-    known = {
-        "op": step.op in COLLECTIVES,
-        "dtype": step.dtype in DTYPES,
-        "operator": step.operator in OPERATORS,
-        "size": is_size(step.size),
-        "layout": is_layout(step.layout),
-        "group": step.group in made,
-    }
-    if unknown := [name for name, fine in known.items() if not fine]:
-        return f"there is no {unknown[0]} {getattr(step, unknown[0])!r}"
-    return None if case.disruptive else flaw(step, len(case.ranks(step.group)))
+    if step.group not in {WORLD, *(each.group for each in case.steps[:index] if isinstance(each, MakeGroup))}:
+        return f"there is no group {step.group}"
+    for axis in CALL_AXES:
+        value = getattr(step, axis.name)
+        if isinstance(value, str) and value != axis.default and not axis.takes(value):
+            return f"there is no {axis.name} {value!r}"
+    if step.op not in COLLECTIVES:
+        return f"there is no op {step.op!r}"
+    return None if case.disruptive else why_invalid(step, len(case.ranks(step.group)))
 
 
 def earlier_cases(

@@ -5,18 +5,11 @@ from textwrap import indent
 
 from msgspec.structs import fields
 
+from conformance.record.case_record import headline
 from conformance.spec.case import Case
 from conformance.spec.clauses import CLAUSES
 from reports.records import CaseRecord
 from reports.text import printable
-
-
-def headline(record: CaseRecord) -> str:
-    clauses = ", ".join([record.clause] if record.clause else record.advisories)
-    first = f"{record.case} on {record.backend}: {record.verdict}" + (f" ({clauses})" if clauses else "")
-    rest = [record.message, record.note, record.known and f"known: {record.reason}"]
-    rest.append(record.replay and f"replay: {record.replay}")
-    return printable("\n".join([first, *(indent(text, "  ") for text in rest if text)]))
 
 
 def _steps(case: Case) -> Iterator[str]:

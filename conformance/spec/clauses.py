@@ -1,6 +1,6 @@
 """The specification, as data: the right answer or a clean refusal, never a silent wrong one.
 
-Required clauses are listed gravest first; a case that breaks several is filed under the earliest.
+Required clauses are listed most severe first. A case that breaks several is filed under the first.
 """
 
 from reports.records import Clause
@@ -81,7 +81,7 @@ _ADVISORY = (
     ("misuse.root", "Ranks that disagree on the root get an error, not wrong data, a hang or a crash.", _USE),
 )
 
-#: What a call can try of an accelerator, and the clause at stake.
+#: The accelerator behaviours that a call can test, and the clause for each.
 DEVICE_TRIALS = {
     "producer": "devices.producer",
     "consumer": "devices.consumer",
@@ -94,4 +94,4 @@ CLAUSES: dict[str, Clause] = {
     for required, rows in ((True, _REQUIRED), (False, _ADVISORY))
     for id, rule, basis in rows
 }
-GRAVITY: dict[str, int] = {id: place for place, id in enumerate(CLAUSES)}
+SEVERITY: dict[str, int] = {id: place for place, id in enumerate(CLAUSES)}

@@ -1,4 +1,4 @@
 """The shipped suite: one file for each topic.
 
-Each has `cases(scope)`, which yields one tier's cases, and `FAMILIES`, the scenarios that it defines.
+Each has `cases(tier)`, which yields one tier's cases, and `SCENARIOS`, the scenarios that it defines.
 """

@@ -3,43 +3,42 @@
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from types import ModuleType
 
 from conformance.adapter.capabilities import Capabilities
 from conformance.errors import UsageError
-from conformance.execute.eligibility import costs_a_restart
 from conformance.generate import ids
-from conformance.generate.calls import has_gradient
-from conformance.generate.topic import NIGHTLY, WORLD_SIZES, Family, Scope
-from conformance.known.failures import Globs
+from conformance.generate.calls import form_of
+from conformance.generate.ids import Globs
+from conformance.generate.signatures import signature
+from conformance.generate.topic import NIGHTLY, WORLD_SIZES, Scenario, Tier
 from conformance.options import PROFILES, Options
+from conformance.spec.apis import APIS
+from conformance.spec.axes import Call
 from conformance.spec.case import Case, Fault
 from conformance.spec.collectives import COLLECTIVES
-from conformance.suite import (
-    devices,
-    faults,
-    functional,
-    gradients,
-    groups,
-    handles,
-    misuse,
-    objects,
-    recovery,
-    search,
-    threads,
-    timing,
-    values,
-)
 
+#: In the order in which they run.
 TOPICS: dict[str, ModuleType] = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (
-        *(values, groups, handles, threads, timing, functional, objects, gradients, devices),
-        *(search, misuse, faults, recovery),
+    name: import_module(f"conformance.suite.{name}")
+    for name in (
+        *(
+            "values",
+            "groups",
+            "handles",
+            "threads",
+            "timing",
+            "functional",
+            "objects",
+            "gradients",
+            "devices",
+        ),
+        *("search", "misuse", "faults", "recovery"),
     )
 }
-_FAMILIES: dict[str, tuple[str, Family]] = {
-    family.name: (topic, family) for topic, module in TOPICS.items() for family in module.FAMILIES
+SCENARIOS: dict[str, tuple[str, Scenario]] = {
+    scenario.name: (topic, scenario) for topic, module in TOPICS.items() for scenario in module.SCENARIOS
 }
 _ID = re.compile(r"([a-z_]+)/([a-z0-9_.-]+)/([a-z][a-z0-9_]*)/w([1-9][0-9]{0,5})")
 
@@ -51,10 +50,10 @@ def build(case_id: str) -> Case:
         if not found:
             raise UsageError("an id looks like allreduce/sum-float32/cpu/w2")
         head, words, device, world = found.groups()
-        if head in _FAMILIES:
-            return _FAMILIES[head][1].build(words, device, int(world))
+        if head in SCENARIOS:
+            return SCENARIOS[head][1].build(words, device, int(world))
         if head not in COLLECTIVES:
-            raise UsageError(f"it starts with none of {', '.join([*COLLECTIVES, *_FAMILIES])}")
+            raise UsageError(f"it starts with none of {', '.join([*COLLECTIVES, *SCENARIOS])}")
         case = ids.build(head, "exact" if words == "plain" else words, device, int(world))
         if case.id != case_id:
             raise UsageError(f"did you mean {case.id}?")
@@ -66,35 +65,49 @@ def build(case_id: str) -> Case:
 def named(patterns: Iterable[str]) -> list[Case]:
     """The cases that are given by a whole id. Any other text is a glob, which may match nothing."""
     whole = (text for text in sorted(Globs(patterns).exact) if _ID.fullmatch(text))
-    return [build(text) for text in whole if text.partition("/")[0] in (*COLLECTIVES, *_FAMILIES)]
+    return [build(text) for text in whole if text.partition("/")[0] in (*COLLECTIVES, *SCENARIOS)]
 
 
 def topic_of(case: Case) -> str:
-    if (scenario := case.axes.get("scenario")) in _FAMILIES:
-        return _FAMILIES[scenario][0]
+    if (scenario := case.axes.get("scenario")) in SCENARIOS:
+        return SCENARIOS[scenario][0]
     call = case.calls[0]
-    if call.api != "plain":
-        return "gradients" if has_gradient(call) else {"object": "objects"}.get(call.api, call.api)
-    return "misuse" if call.form == "self" else "groups" if call.group else "values"
+    return APIS[call.api].topic or (
+        "misuse" if form_of(call).advisory else "groups" if call.group else "values"
+    )
+
+
+def costs_a_restart(case: Case, capabilities: Capabilities) -> bool:
+    """Whether ranks that are slow to start would have to be started again after this case."""
+    if not capabilities.slow_start:
+        return False
+    calls = (call for call in set(case.calls) if not call.optional)
+    return case.disruptive or any(capabilities.refused(signature(case, call)) for call in calls)
+
+
+def _tier_cases(options: Options, device: str, capabilities: Capabilities) -> Iterator[Case]:
+    top = PROFILES.index(options.profile)
+    if options.sizes:
+        yield from TOPICS["values"].sized_cases(
+            Tier(top, device, options.world_sizes or WORLD_SIZES[top]), options.sizes
+        )
+        return
+    for level in range(top + 1):
+        tier = Tier(level, device, options.world_sizes or WORLD_SIZES[level])
+        for case in (case for module in TOPICS.values() for case in module.cases(tier)):
+            # Of the cases that cost a restart, faults move up one profile and refusals to the last.
+            thinned = top != NIGHTLY and (level == top or not case.disruptive)
+            if not (thinned and costs_a_restart(case, capabilities)):
+                yield case
 
 
 def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities) -> Iterator[Case]:
-    """The whole profile, perhaps with repeats."""
-    top = PROFILES.index(options.profile)
-    for device in kinds:
-        if options.sizes:
-            yield from values.sized_cases(
-                Scope(top, device, options.world_sizes or WORLD_SIZES[top]), options.sizes
-            )
-            continue
-        for tier in range(top + 1):
-            scope = Scope(tier, device, options.world_sizes or WORLD_SIZES[tier])
-            for module in TOPICS.values():
-                for case in module.cases(scope):
-                    # Of the cases that cost a restart, faults move up one profile and refusals to the last.
-                    thinned = top != NIGHTLY and (tier == top or not case.disruptive)
-                    if not (thinned and costs_a_restart(case, capabilities)):
-                        yield case
+    """The whole profile, perhaps with repeats. An undeclared optional collective gets only its plainest call."""
+    named = {op for rule in capabilities.supports for op in rule.op}
+    lacking = {op for op, collective in COLLECTIVES.items() if collective.optional and op not in named}
+    for case in (case for device in kinds for case in _tier_cases(options, device, capabilities)):
+        if case.op not in lacking or case.steps == (Call(case.op),):
+            yield case
 
 
 def select(options: Options, kinds: list[str], capabilities: Capabilities) -> list[Case]:

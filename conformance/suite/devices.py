@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from conformance.adapter.capabilities import CORE
 from conformance.generate.programs import usual
-from conformance.generate.topic import SMOKE, Family, Scope
+from conformance.generate.topic import SMOKE, Scenario, Tier
 from conformance.spec.case import Case, Step
 from conformance.spec.clauses import DEVICE_TRIALS
-from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.collectives import COLLECTIVES, CORE
 
 
 def _trial(world: int, op: str, trial: str, mode: str) -> list[Step] | None:
@@ -18,10 +17,12 @@ def _trial(world: int, op: str, trial: str, mode: str) -> list[Step] | None:
     return [call] if call else None
 
 
-DEVICE = Family("device", {"op": CORE, "trial": tuple(DEVICE_TRIALS), "mode": ("blocking", "async")}, _trial)
-FAMILIES = (DEVICE,)
+DEVICE = Scenario(
+    "device", {"op": CORE, "trial": tuple(DEVICE_TRIALS), "mode": ("blocking", "async")}, _trial
+)
+SCENARIOS = (DEVICE,)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    if scope.device != "cpu":
-        yield from DEVICE.cases(scope, scope.near(2) if scope.tier == SMOKE else scope.near(1, 2, 4))
+def cases(tier: Tier) -> Iterator[Case]:
+    if tier.device != "cpu":
+        yield from DEVICE.cases(tier, tier.near(2) if tier.level == SMOKE else tier.near(1, 2, 4))

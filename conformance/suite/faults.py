@@ -5,11 +5,12 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from conformance.adapter.capabilities import CORE
-from conformance.disturb.inject import FAULTS
 from conformance.generate.programs import usual
-from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
-from conformance.spec.case import Call, Case, Fault, Form, Leave, MakeGroup, Step, Sync, Wait
+from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, Fault, FormWorld, Leave, MakeGroup, Step, Sync, Wait
+from conformance.spec.collectives import CORE
+from conformance.spec.faults import FAULTS
 
 OPS = (*CORE, "barrier")
 MOMENTS = ("formation", "first", "between", "transfer", "inflight", "recovery")
@@ -28,18 +29,23 @@ def _victims(victim: str, world: int) -> tuple[int, ...] | None:
 def _fault(world: int, op: str, name: str, moment: str, victim: str) -> list[Step] | None:
     kind, victims, call = FAULTS[name], _victims(victim, world), usual(op, world)
     timing = {"first": "idle", "between": "idle", "transfer": "transfer"}.get(moment, "pending")
-    if not victims or not call or timing not in kind.timings or (moment == "transfer" and op == "barrier"):
+    if (
+        not victims
+        or not call
+        or timing not in kind.timings
+        or (moment == "transfer" and not call.has_tensors)
+    ):
         return None
     if kind.needs_world and moment in ("formation", "recovery"):
         return None
-    fault, form = Fault(name, victims, timing), Form(tuple(range(world)))  # type: ignore[arg-type]
+    fault, form = Fault(name, victims, timing), FormWorld(tuple(range(world)))  # type: ignore[arg-type]
     lead_up: list[Step]
     if moment == "formation":
         lead_up = [fault, form, call]
     elif moment == "recovery":
-        # One more process was in the first world, and is lost before the one that this fault lands in.
+        # One more process was in the first world, and is lost before the one that this fault is injected into.
         first: list[Step] = [
-            Form(tuple(range(world + 1))),
+            FormWorld(tuple(range(world + 1))),
             Fault("kill", (world,)),
             Call("allreduce", optional=True),
             Sync(),
@@ -63,17 +69,17 @@ def _isolation(world: int, op: str, name: str, order: str) -> list[Step] | None:
     if not call:
         return None
     calls = [call, Call("allreduce", optional=True), call] if order == "around" else [call]
-    start: list[Step] = [Form(tuple(range(world))), MakeGroup(1, tuple(range(world - 1))), call]
+    start: list[Step] = [FormWorld(tuple(range(world))), MakeGroup(1, tuple(range(world - 1))), call]
     return [*start, Fault(name, (world - 1,)), *calls, Leave()]
 
 
-FAULT = Family("fault", {"op": OPS, "fault": tuple(FAULTS), "moment": MOMENTS, "victim": VICTIMS}, _fault)
-ISOLATION = Family(
+FAULT = Scenario("fault", {"op": OPS, "fault": tuple(FAULTS), "moment": MOMENTS, "victim": VICTIMS}, _fault)
+ISOLATION = Scenario(
     "isolation",
     {"op": OPS, "fault": ("kill", "stop", "partition"), "moment": ("after", "around")},
     _isolation,
 )
-FAMILIES = (FAULT, ISOLATION)
+SCENARIOS = (FAULT, ISOLATION)
 
 #: The default profile's sample of moments. A fault that is noticed at once costs little, so those have more.
 _SAMPLE = {
@@ -94,17 +100,17 @@ _SAMPLE = {
 }
 
 
-def cases(scope: Scope) -> Iterator[Case]:
+def cases(tier: Tier) -> Iterator[Case]:
     def some(world: int, op: str, fault: str, moment: str, victim: str) -> Iterator[Case]:
-        return FAULT.cases(scope, scope.near(world), op=[op], fault=[fault], moment=[moment], victim=[victim])
+        return FAULT.cases(tier, tier.near(world), op=[op], fault=[fault], moment=[moment], victim=[victim])
 
-    if scope.tier == SMOKE:
+    if tier.level == SMOKE:
         yield from some(3, "allreduce", "kill", "between", "leaf")
         yield from some(3, "allreduce", "kill", "first", "leaf")
-        yield from ISOLATION.cases(scope, scope.near(3), op=["allreduce"], fault=["kill"])
+        yield from ISOLATION.cases(tier, tier.near(3), op=["allreduce"], fault=["kill"])
         yield from some(2, "allreduce", "late", "between", "root")
         yield from some(2, "allreduce", "straggler", "between", "root")
-    elif scope.tier == DEFAULT:
+    elif tier.level == DEFAULT:
         ops, victims = cycle(CORE), cycle(VICTIMS)
         for fault, moments in _SAMPLE.items():
             for moment, op, victim in zip(moments, ops, victims, strict=False):
@@ -121,5 +127,5 @@ def cases(scope: Scope) -> Iterator[Case]:
         yield from some(3, "allreduce", "kill", "inflight", "rank0")
         yield from some(3, "broadcast", "kill", "between", "leaf")
     else:
-        yield from FAULT.cases(scope, scope.near(3))
-        yield from ISOLATION.cases(scope, scope.near(4))
+        yield from FAULT.cases(tier, tier.near(3))
+        yield from ISOLATION.cases(tier, tier.near(4))

@@ -2,27 +2,27 @@
 
 from collections.abc import Iterator
 
-from conformance.generate.covering import Axis
-from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.generate.covering import Factor
+from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier, form_factor
 from conformance.spec.case import Case
 from conformance.spec.collectives import COLLECTIVES
 from conformance.suite.values import DTYPE, LAYOUT, MODE, ON, OPERATOR, ROOT, SIZE
 
-FAMILIES: tuple[Family, ...] = ()
+SCENARIOS: tuple[Scenario, ...] = ()
 
-_GROUP = Axis("group", ("world",), ("tail", "unsorted"))
+_GROUP = Factor("group", ("world",), ("tail", "unsorted"))
 
 
-def cases(scope: Scope) -> Iterator[Case]:
+def cases(tier: Tier) -> Iterator[Case]:
     for op in COLLECTIVES:
-        if not (form := form_axis(op, "functional")):
+        if not (form := form_factor(op, "functional")):
             continue
         axes = [form, OPERATOR, DTYPE, SIZE, LAYOUT, ON, ROOT, MODE, _GROUP]
-        calls = Calls(op, scope, axes, api="functional")
-        if scope.tier == SMOKE:
+        calls = CallSpace(op, tier, axes, api="functional")
+        if tier.level == SMOKE:
             yield from calls.cases(calls.plain("form"), calls.spread("layout"), calls.spread("group"))
             yield from calls.cases(calls.plain("size"))
-        elif scope.tier == DEFAULT:
+        elif tier.level == DEFAULT:
             yield from calls.cases(calls.plain(), calls.plain("group", "root"), calls.plain("layout", "on"))
             yield from calls.cases(
                 *(calls.spread("form", name) for name in ("operator", "size", "layout", "world"))

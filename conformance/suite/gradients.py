@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from conformance.generate.covering import Axis
+from conformance.generate.covering import Factor
 from conformance.generate.programs import on_group
-from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier, form_factor
+from conformance.spec.apis import APIS
 from conformance.spec.case import Case, Step, Train
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.layouts import LAYOUTS
 from conformance.suite.values import ROOT
 
 _AXES = (
-    Axis("operator", ("sum",), masking=("avg", "product", "min", "max", "premul")),
-    Axis("dtype", ("float32", "float64"), masking=("float16", "bfloat16", "complex64")),
-    Axis("size", ("n30", "s3x5", "n1000"), masking=("n1", "scalar", "empty")),
+    Factor("operator", ("sum",), masking=("avg", "product", "min", "max", "premul")),
+    Factor("dtype", ("float32", "float64"), masking=("float16", "bfloat16", "complex64")),
+    Factor("size", ("n30", "s3x5", "n1000"), masking=("n1", "scalar", "empty")),
     # Autograd hands on expanded gradients from a sum, transposed ones from a matmul, and slices from a cat.
-    Axis("upstream", ("contiguous", "offset"), masking=tuple(LAYOUTS)[2:]),
-    Axis("layout", ("contiguous",), masking=("transposed", "column")),
-    Axis("values", ("exact",), ("zeros",)),
-    Axis("group", ("world",), ("tail", "unsorted"), ("alone",)),
+    Factor("upstream", ("contiguous", "offset"), masking=tuple(LAYOUTS)[2:]),
+    Factor("layout", ("contiguous",), masking=("transposed", "column")),
+    Factor("values", ("exact",), ("zeros",)),
+    Factor("group", ("world",), ("tail", "unsorted"), ("alone",)),
     ROOT,
 )
 
@@ -29,30 +30,30 @@ def _training(world: int, op: str, dtype: str, shape: str) -> list[Step] | None:
     return placed and [*placed[0], Train(placed[1], dtype)]
 
 
-TRAINING = Family(
+TRAINING = Scenario(
     "training",
     {"op": ("data_parallel",), "dtype": ("float32", "float64"), "group": ("world", "tail")},
     _training,
 )
-FAMILIES = (TRAINING,)
+SCENARIOS = (TRAINING,)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    if scope.tier == SMOKE:
-        yield from TRAINING.cases(scope, scope.near(2, 3), dtype=["float32"])
+def cases(tier: Tier) -> Iterator[Case]:
+    if tier.level == SMOKE:
+        yield from TRAINING.cases(tier, tier.near(2, 3), dtype=["float32"])
     else:
-        yield from TRAINING.cases(scope, scope.near(1, 3, 4) if scope.tier == DEFAULT else scope.worlds)
-    if scope.tier <= DEFAULT:
-        scope = replace(scope, worlds=tuple(scope.near(1, 2, 3, 4)))
+        yield from TRAINING.cases(tier, tier.near(1, 3, 4) if tier.level == DEFAULT else tier.worlds)
+    if tier.level <= DEFAULT:
+        tier = replace(tier, worlds=tuple(tier.near(1, 2, 3, 4)))
     for op in COLLECTIVES:
-        for api in ("autograd", "autograd_functional", "autograd_local"):
-            if not (form := form_axis(op, api)):
+        for api in (name for name in APIS if APIS[name].gradient):
+            if not (form := form_factor(op, api)):
                 continue
-            calls = Calls(op, scope, [form, *_AXES], api=api)
-            if scope.tier == SMOKE:
+            calls = CallSpace(op, tier, [form, *_AXES], api=api)
+            if tier.level == SMOKE:
                 yield from calls.cases(calls.plain("form"), calls.plain("operator"), calls.spread("upstream"))
                 yield from calls.cases(calls.spread("group"), calls.plain("operator", "values"))
-            elif scope.tier == DEFAULT:
+            elif tier.level == DEFAULT:
                 yield from calls.cases(calls.plain(), calls.plain("group", "root"))
                 yield from calls.cases(
                     *(calls.spread("form", name) for name in ("upstream", "size", "world"))

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from itertools import product
 
-from conformance.generate.covering import Axis
+from conformance.generate.covering import Factor
 from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
-from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier, form_factor
+from conformance.spec.axes import WORLD, Call
 from conformance.spec.case import (
-    WORLD,
-    Call,
     Case,
-    Census,
-    Form,
+    CountResources,
+    FormWorld,
     FreeGroup,
     Leave,
     MakeGroup,
@@ -20,11 +19,11 @@ from conformance.spec.case import (
     Sync,
     Wait,
 )
-from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.collectives import COLLECTIVES, MIXED_OPS
 from conformance.spec.groups import GROUP_SHAPES
 from conformance.suite.values import ADDRESSING, MODE, OPERATOR, ROOT
 
-GROUP = Axis(
+GROUP = Factor(
     "group",
     common=("tail", "strided", "unsorted", "head"),
     costly=("overlapping", "nested", "whole"),
@@ -38,13 +37,13 @@ def _identity(world: int, shape: str) -> list[Step] | None:
 
 
 def _interleaved(world: int, op: str, mode: str) -> list[Step] | None:
-    """Calls on two overlapping groups and on the world take turns, or are in flight together."""
+    """CallSpace on two overlapping groups and on the world take turns, or are in flight together."""
     if not (placed := on_group("overlapping", world)):
         return None
     sizes = {WORLD: world} | {made.group: len(made.ranks) for made in placed[0]}
     calls = []
     for turn, group in enumerate((1, 2, WORLD) * 3, 1):
-        name = EVERY_OP[turn] if op == MIXED else op
+        name = MIXED_OPS[turn] if op == MIXED else op
         handle = turn if mode == "async" else 0
         calls.append(
             usual(name, sizes[group], turn, group=group, optional=op == MIXED, mode=mode, handle=handle)
@@ -80,7 +79,7 @@ def _churn(world: int, ranks: str) -> list[Step] | None:
         out = 0 if ranks == "same" else (0, world - 1)[turn % 2]
         steps += [MakeGroup(turn, tuple(rank for rank in range(world) if rank != out)), Query(turn)]
         steps += [Call("allreduce", group=turn), Sync(), FreeGroup(turn), Call("allreduce", group=1)]
-        steps += [Census()] if turn in (4, 24) else []
+        steps += [CountResources()] if turn in (4, 24) else []
     return steps
 
 
@@ -92,7 +91,7 @@ def _destroyed(world: int, op: str, shape: str) -> list[Step] | None:
     if not (call := usual(op, len(ranks), group=group)):
         return None
     end: list[Step] = [FreeGroup(group), Sync()] if groups else [Leave()]
-    return [*(() if groups else [Form(ranks)]), *groups, call, Sync(), *end, call]
+    return [*(() if groups else [FormWorld(ranks)]), *groups, call, Sync(), *end, call]
 
 
 def _mixed(world: int, shape: str) -> list[Step] | None:
@@ -104,14 +103,30 @@ def _mixed(world: int, shape: str) -> list[Step] | None:
     ]
 
 
+#: Never change this: the steps behind the ids of `forms` would change.
+_MIXED_FORMS = (
+    *(
+        "plain",
+        "single",
+        "stacked",
+        "inplace",
+        "ragged",
+        "uneven",
+        "zerosplit",
+        "coalesced",
+        "single_coalesced",
+    ),
+    *("ring", "mesh", "ordered", "tags", "batched"),
+)
+
+
 def _every_form(world: int, op: str, shape: str) -> list[Step] | None:
     """In a world of 8 these groups have 7 and 6 ranks. Algorithms for a power of two treat the ranks beyond
     it apart, and a world of 3 has only one such rank."""
     if not (placed := on_group(shape, world)):
         return None
     groups, group, ranks = placed
-    # A receive from any source could take the message of a later call.
-    forms = [form for form in COLLECTIVES[op].forms if form not in ("self", "anysource")]
+    forms = [form for form in COLLECTIVES[op].forms if form in _MIXED_FORMS]
     choices = product(forms, ("n30", "n3", "64kib_more"))
     calls = [
         usual(op, len(ranks), -turn, data, form, group=group, optional=True)
@@ -120,48 +135,51 @@ def _every_form(world: int, op: str, shape: str) -> list[Step] | None:
     return [*groups, *filter(None, calls)]
 
 
-FORMS = Family("forms", {"op": EVERY_OP, "group": ("tail", "nested")}, _every_form)
-IDENTITY = Family("identity", {"group": ("world", *GROUP_SHAPES)}, _identity)
-INTERLEAVED = Family("interleaved", {"op": (MIXED, *EVERY_OP), "mode": ("blocking", "async")}, _interleaved)
-RELATED = Family("related", {"op": EVERY_OP, "group": ("twins", "nested", "members")}, _related)
-CHURN = Family("churn", {"group": ("same", "varied")}, _churn)
-DESTROYED = Family("destroyed", {"op": EVERY_OP, "group": ("tail", "world")}, _destroyed)
-SUBGROUP = Family("subgroup", {"group": tuple(GROUP_SHAPES)}, _mixed)
-FAMILIES = (IDENTITY, INTERLEAVED, RELATED, CHURN, DESTROYED, SUBGROUP, FORMS)
+FORMS = Scenario("forms", {"op": EVERY_OP, "group": ("tail", "nested")}, _every_form)
+IDENTITY = Scenario("identity", {"group": ("world", *GROUP_SHAPES)}, _identity)
+INTERLEAVED = Scenario("interleaved", {"op": (MIXED, *EVERY_OP), "mode": ("blocking", "async")}, _interleaved)
+RELATED = Scenario("related", {"op": EVERY_OP, "group": ("twins", "nested", "members")}, _related)
+CHURN = Scenario("churn", {"group": ("same", "varied")}, _churn)
+DESTROYED = Scenario("destroyed", {"op": EVERY_OP, "group": ("tail", "world")}, _destroyed)
+SUBGROUP = Scenario("subgroup", {"group": tuple(GROUP_SHAPES)}, _mixed)
+SCENARIOS = (IDENTITY, INTERLEAVED, RELATED, CHURN, DESTROYED, SUBGROUP, FORMS)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    if scope.tier == SMOKE:
-        yield from IDENTITY.cases(scope, scope.near(4))
-        yield from SUBGROUP.cases(scope, scope.near(4))
-        yield from INTERLEAVED.cases(scope, scope.near(3), op=[MIXED, "allreduce"])
-        yield from RELATED.cases(scope, scope.near(4), op=["allreduce"])
-        yield from CHURN.cases(scope, scope.near(3), group=["varied"])
-        yield from DESTROYED.cases(scope, scope.near(3), op=["allreduce"], group=["tail"])
+def cases(tier: Tier) -> Iterator[Case]:
+    if tier.level == SMOKE:
+        yield from IDENTITY.cases(tier, tier.near(4))
+        yield from SUBGROUP.cases(tier, tier.near(4))
+        yield from INTERLEAVED.cases(tier, tier.near(3), op=[MIXED, "allreduce"])
+        yield from RELATED.cases(tier, tier.near(4), op=["allreduce"])
+        yield from CHURN.cases(tier, tier.near(3), group=["varied"])
+        yield from DESTROYED.cases(tier, tier.near(3), op=["allreduce"], group=["tail"])
     else:
-        worlds = scope.near(3, 4) if scope.tier == DEFAULT else scope.worlds
-        yield from IDENTITY.cases(scope, scope.worlds)
-        yield from SUBGROUP.cases(scope, scope.worlds)
-        yield from FORMS.cases(scope, scope.near(8))
-        yield from INTERLEAVED.cases(scope, worlds)
-        yield from RELATED.cases(scope, scope.near(4))
-        yield from CHURN.cases(scope, scope.near(3))
-        few = ("allreduce", "broadcast", "sendrecv") if scope.tier == DEFAULT else EVERY_OP
-        yield from DESTROYED.cases(scope, scope.near(3), op=few)
-    worlds_with_groups = tuple(world for world in scope.worlds if world >= 3) or scope.worlds
+        worlds = tier.near(3, 4) if tier.level == DEFAULT else tier.worlds
+        yield from IDENTITY.cases(tier, tier.worlds)
+        yield from SUBGROUP.cases(tier, tier.worlds)
+        yield from FORMS.cases(tier, tier.near(8))
+        yield from INTERLEAVED.cases(tier, worlds)
+        yield from RELATED.cases(tier, tier.near(4))
+        yield from CHURN.cases(tier, tier.near(3))
+        few = ("allreduce", "broadcast", "sendrecv") if tier.level == DEFAULT else EVERY_OP
+        yield from DESTROYED.cases(tier, tier.near(3), op=few)
+    worlds_with_groups = tuple(world for world in tier.worlds if world >= 3) or tier.worlds
     for op in COLLECTIVES:
-        form = form_axis(op)
+        form = form_factor(op)
         assert form is not None
-        data = [Axis("dtype", ("float32", "int64")), Axis("size", ("n30", "n3", "n1000"), masking=("empty",))]
-        outsiders = Axis("outsiders", (False,), (True,))
+        data = [
+            Factor("dtype", ("float32", "int64")),
+            Factor("size", ("n30", "n3", "n1000"), masking=("empty",)),
+        ]
+        outsiders = Factor("outsiders", (False,), (True,))
         axes = [GROUP, form, OPERATOR, ROOT, MODE, ADDRESSING, outsiders, *data]
-        calls = Calls(op, Scope(scope.tier, scope.device, worlds_with_groups), axes)
-        if scope.tier == SMOKE:
+        calls = CallSpace(op, Tier(tier.level, tier.device, worlds_with_groups), axes)
+        if tier.level == SMOKE:
             yield from calls.cases(
                 calls.plain("root", "addressing"), calls.plain("outsiders"), calls.spread("operator")
             )
             yield from calls.cases(calls.plain("form"))
-        elif scope.tier == DEFAULT:
+        elif tier.level == DEFAULT:
             yield from calls.cases(
                 calls.plain(), calls.spread("group", "root"), calls.spread("group", "outsiders")
             )

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from conformance.generate.programs import EVERY_OP, MIXED, series, usual
-from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.case import Case, Pause, Step, Wait
 from conformance.spec.collectives import COLLECTIVES
 
@@ -19,7 +19,7 @@ _SIZES = {
 
 def _handle(world: int, op: str, how: Any) -> list[Step] | None:
     """One rank comes late, so the others' handles cannot be complete yet. The last pause shows late writes."""
-    call = usual(op, world, 0, mode="async", handle=1, form="plain" if op == "sendrecv" else "")
+    call = usual(op, world, 0, mode="async", handle=1, form="plain" if COLLECTIVES[op].point_to_point else "")
     return [Pause(0, 0.02), call, Wait(1, how), Pause(world - 1, 0.02)] if call else None
 
 
@@ -38,8 +38,10 @@ def _in_flight(world: int, op: str, count: str, sizes: str, order: str) -> list[
     return [Pause(world - 1, 0.01), *calls, *(Wait(handle) for handle in waits[order])] if calls else None
 
 
-HANDLE = Family("handle", {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback")}, _handle)
-IN_FLIGHT = Family(
+HANDLE = Scenario(
+    "handle", {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback")}, _handle
+)
+IN_FLIGHT = Scenario(
     "inflight",
     {
         "op": (MIXED, *EVERY_OP),
@@ -49,20 +51,20 @@ IN_FLIGHT = Family(
     },
     _in_flight,
 )
-FAMILIES = (HANDLE, IN_FLIGHT)
+SCENARIOS = (HANDLE, IN_FLIGHT)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    if scope.tier == SMOKE:
-        yield from HANDLE.cases(scope, scope.near(2))
-        yield from HANDLE.cases(scope, scope.near(3), wait=["wait"])
-        yield from IN_FLIGHT.cases(scope, scope.near(3), count=["10"], sizes=["same"], wait=["backward"])
-        yield from IN_FLIGHT.cases(scope, scope.near(2), count=["10"], sizes=["same"], wait=["forward"])
-    elif scope.tier == DEFAULT:
-        yield from IN_FLIGHT.cases(scope, scope.near(2), count=["2", "10"], sizes=["same", "varied"])
-        yield from IN_FLIGHT.cases(scope, scope.near(4), count=["10"], wait=["shuffled"])
-        yield from IN_FLIGHT.cases(scope, scope.near(2), count=["70"], sizes=["same"], wait=["shuffled"])
+def cases(tier: Tier) -> Iterator[Case]:
+    if tier.level == SMOKE:
+        yield from HANDLE.cases(tier, tier.near(2))
+        yield from HANDLE.cases(tier, tier.near(3), wait=["wait"])
+        yield from IN_FLIGHT.cases(tier, tier.near(3), count=["10"], sizes=["same"], wait=["backward"])
+        yield from IN_FLIGHT.cases(tier, tier.near(2), count=["10"], sizes=["same"], wait=["forward"])
+    elif tier.level == DEFAULT:
+        yield from IN_FLIGHT.cases(tier, tier.near(2), count=["2", "10"], sizes=["same", "varied"])
+        yield from IN_FLIGHT.cases(tier, tier.near(4), count=["10"], wait=["shuffled"])
+        yield from IN_FLIGHT.cases(tier, tier.near(2), count=["70"], sizes=["same"], wait=["shuffled"])
     else:
-        yield from HANDLE.cases(scope, scope.worlds)
-        yield from IN_FLIGHT.cases(scope, scope.near(2, 3, 8), count=["2", "10", "70"])
-        yield from IN_FLIGHT.cases(scope, scope.near(3), count=["300"], sizes=["same"])
+        yield from HANDLE.cases(tier, tier.worlds)
+        yield from IN_FLIGHT.cases(tier, tier.near(2, 3, 8), count=["2", "10", "70"])
+        yield from IN_FLIGHT.cases(tier, tier.near(3), count=["300"], sizes=["same"])

@@ -2,29 +2,29 @@
 
 from collections.abc import Iterator
 
-from conformance.generate.covering import Axis
-from conformance.generate.topic import DEFAULT, SMOKE, Calls, Family, Scope, form_axis
+from conformance.generate.covering import Factor
+from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier, form_factor
 from conformance.spec.case import Case
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.dtypes import OBJECTS
 from conformance.suite.values import ROOT
 
-FAMILIES: tuple[Family, ...] = ()
+SCENARIOS: tuple[Scenario, ...] = ()
 
 _AXES = (
-    Axis("values", OBJECTS),
-    Axis("operator", ("sum", "max", "product")),
-    Axis("group", ("world",), ("tail", "unsorted")),
+    Factor("values", OBJECTS),
+    Factor("operator", ("sum", "max", "product")),
+    Factor("group", ("world",), ("tail", "unsorted")),
     ROOT,
 )
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    for op in filter(lambda op: form_axis(op, "object"), COLLECTIVES):
-        calls = Calls(op, scope, _AXES, api="object")
-        if scope.tier == SMOKE:
+def cases(tier: Tier) -> Iterator[Case]:
+    for op in filter(lambda op: form_factor(op, "object"), COLLECTIVES):
+        calls = CallSpace(op, tier, _AXES, api="object")
+        if tier.level == SMOKE:
             yield from calls.cases(calls.spread("values"))
-        elif scope.tier == DEFAULT:
+        elif tier.level == DEFAULT:
             yield from calls.cases(
                 calls.plain(), calls.spread("values", "world"), calls.spread("group", "root")
             )

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from conformance.disturb.inject import FAULTS
 from conformance.generate.programs import core_calls, series
-from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
-from conformance.spec.case import Call, Case, Census, Fault, Form, Leave, Step, Sync
+from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, CountResources, Fault, FormWorld, Leave, Step, Sync
+from conformance.spec.faults import FAULTS
 
 STYLES = ("recreate", "reconfigure")
 CHANGES = ("smaller", "replaced", "larger", "permuted", "same")
@@ -33,21 +34,29 @@ def _recovery(world: int, style: Any, name: str, change: str) -> list[Step] | No
     # Started by a survivor, the ring leaves a message with the victim, which must not reach the new world.
     old = [Call("sendrecv", "ring", root=1, optional=True), _PROBE]
     fault = [] if name == "none" else [Fault(name, (0,))]
-    return [Form(everyone), _PROBE, *fault, *old, Form(members, style), *core_calls(len(members)), Leave()]
+    return [
+        FormWorld(everyone),
+        _PROBE,
+        *fault,
+        *old,
+        FormWorld(members, style),
+        *core_calls(len(members)),
+        Leave(),
+    ]
 
 
 def _contract(world: int, rule: str) -> list[Step] | None:
     if world < 2:
         return None
     everyone = tuple(range(world))
-    first: list[Step] = [Form(everyone), _PROBE]
-    again = Form(everyone[::-1], "reconfigure")
+    first: list[Step] = [FormWorld(everyone), _PROBE]
+    again = FormWorld(everyone[::-1], "reconfigure")
     steps: dict[str, list[Step]] = {
-        "unconfigured": [Form(everyone, "prepare"), *core_calls(world), again],
+        "unconfigured": [FormWorld(everyone, "prepare"), *core_calls(world), again],
         "ordered": [*first, again],
-        "unordered": [*first, Form(everyone, "reconfigure", ordered=False)],
-        "shrunk": [*first, Form(everyone[1:], "reconfigure", ordered=False)],
-        "reused": [*first, again, _PROBE, Form(everyone, "reconfigure", reuse_uuid=True), _PROBE, again],
+        "unordered": [*first, FormWorld(everyone, "reconfigure", ordered=False)],
+        "shrunk": [*first, FormWorld(everyone[1:], "reconfigure", ordered=False)],
+        "reused": [*first, again, _PROBE, FormWorld(everyone, "reconfigure", reuse_uuid=True), _PROBE, again],
         "missing": [*first, Fault("skip", (world - 1,), "pending"), again, _PROBE, again],
     }
     return [*steps[rule], *core_calls(world - (rule == "shrunk")), Leave()]
@@ -59,47 +68,47 @@ def _cycles(world: int, style: Any, name: str) -> list[Step] | None:
         return None
     members = tuple(range(world))
     call = Call("allreduce", size="1mib", optional=True)
-    steps: list[Step] = [Form(members), call]
+    steps: list[Step] = [FormWorld(members), call]
     for turn in range(CYCLES + 3):
         if name != "none":
             steps += [Fault(name, members[-1:]), call]
             members = (*members[:-1], members[-1] + 1)
-        steps += [Form(members, style), call, *([Census()] if turn in (2, CYCLES + 2) else [])]
+        steps += [FormWorld(members, style), call, *([CountResources()] if turn in (2, CYCLES + 2) else [])]
     return steps
 
 
 def _pinned(world: int, op: str, mode: str) -> list[Step] | None:
     calls = list(series(op, world, 2 * CYCLES, data="1mib", mode=mode))
-    return [*calls[:8], Census(), *calls[8:], Sync(), Census()] if calls else None
+    return [*calls[:8], CountResources(), *calls[8:], Sync(), CountResources()] if calls else None
 
 
 _CAUSES = ("none", "kill", "exit", "stop", "skip", "late", "abort", "partition", "storeloss")
-RECOVERY = Family("recovery", {"style": STYLES, "fault": _CAUSES, "recovery": CHANGES}, _recovery)
-CONTRACT = Family(
+RECOVERY = Scenario("recovery", {"style": STYLES, "fault": _CAUSES, "recovery": CHANGES}, _recovery)
+CONTRACT = Scenario(
     "reconfigure",
     {"recovery": ("unconfigured", "ordered", "unordered", "shrunk", "reused", "missing")},
     _contract,
 )
-CYCLING = Family("cycles", {"style": STYLES, "fault": ("none", "kill")}, _cycles)
-PINNED = Family("pinned", {"op": ("allreduce", "broadcast"), "mode": ("blocking", "async")}, _pinned)
-FAMILIES = (RECOVERY, CONTRACT, CYCLING, PINNED)
+CYCLING = Scenario("cycles", {"style": STYLES, "fault": ("none", "kill")}, _cycles)
+PINNED = Scenario("pinned", {"op": ("allreduce", "broadcast"), "mode": ("blocking", "async")}, _pinned)
+SCENARIOS = (RECOVERY, CONTRACT, CYCLING, PINNED)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    three = scope.near(3)
-    if scope.tier == SMOKE:
-        yield from RECOVERY.cases(scope, three, fault=["kill"], recovery=["replaced", "larger"])
-        yield from CONTRACT.cases(scope, three, recovery=["unconfigured", "ordered", "unordered", "shrunk"])
-        yield from PINNED.cases(scope, scope.near(2), op=["allreduce"], mode=["async"])
-    elif scope.tier == DEFAULT:
-        yield from RECOVERY.cases(scope, three, fault=["none", "kill"])
-        yield from RECOVERY.cases(scope, three, fault=["stop", "partition"], recovery=["smaller"])
-        yield from RECOVERY.cases(scope, three, fault=["skip", "storeloss"], recovery=["permuted"])
-        yield from RECOVERY.cases(scope, three, fault=["skip"], recovery=["same"])
-        yield from CONTRACT.cases(scope, three)
-        yield from CYCLING.cases(scope, scope.near(2))
-        yield from PINNED.cases(scope, scope.near(2))
+def cases(tier: Tier) -> Iterator[Case]:
+    three = tier.near(3)
+    if tier.level == SMOKE:
+        yield from RECOVERY.cases(tier, three, fault=["kill"], recovery=["replaced", "larger"])
+        yield from CONTRACT.cases(tier, three, recovery=["unconfigured", "ordered", "unordered", "shrunk"])
+        yield from PINNED.cases(tier, tier.near(2), op=["allreduce"], mode=["async"])
+    elif tier.level == DEFAULT:
+        yield from RECOVERY.cases(tier, three, fault=["none", "kill"])
+        yield from RECOVERY.cases(tier, three, fault=["stop", "partition"], recovery=["smaller"])
+        yield from RECOVERY.cases(tier, three, fault=["skip", "storeloss"], recovery=["permuted"])
+        yield from RECOVERY.cases(tier, three, fault=["skip"], recovery=["same"])
+        yield from CONTRACT.cases(tier, three)
+        yield from CYCLING.cases(tier, tier.near(2))
+        yield from PINNED.cases(tier, tier.near(2))
     else:
-        yield from RECOVERY.cases(scope, scope.near(2, 3, 4))
-        yield from CONTRACT.cases(scope, scope.near(2, 4, 8))
-        yield from CYCLING.cases(scope, three)
+        yield from RECOVERY.cases(tier, tier.near(2, 3, 4))
+        yield from CONTRACT.cases(tier, tier.near(2, 4, 8))
+        yield from CYCLING.cases(tier, three)

@@ -5,7 +5,7 @@ A search is one case with no steps of its own. `deep` ones explore with a fresh 
 
 from collections.abc import Iterator
 
-from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.case import Case, Step
 from conformance.spec.collectives import COLLECTIVES
 
@@ -16,17 +16,17 @@ def _search(world: int, op: str, depth: str) -> list[Step] | None:
     return None if world < 2 and op in ("sendrecv", "schedules") else []
 
 
-SEARCH = Family(
+SEARCH = Scenario(
     "search", {"op": (*_CALLS, "programs", "schedules"), "depth": ("brief", "fixed", "deep")}, _search
 )
-FAMILIES = (SEARCH,)
+SCENARIOS = (SEARCH,)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    if scope.tier == SMOKE:
-        yield from SEARCH.cases(scope, scope.near(3), op=["allreduce", "programs"], depth=["brief"])
-    elif scope.tier == DEFAULT:
-        yield from SEARCH.cases(scope, scope.near(3), op=_CALLS, depth=["fixed"])
-        yield from SEARCH.cases(scope, scope.near(2, 4), op=["programs"], depth=["fixed"])
+def cases(tier: Tier) -> Iterator[Case]:
+    if tier.level == SMOKE:
+        yield from SEARCH.cases(tier, tier.near(3), op=["allreduce", "programs"], depth=["brief"])
+    elif tier.level == DEFAULT:
+        yield from SEARCH.cases(tier, tier.near(3), op=_CALLS, depth=["fixed"])
+        yield from SEARCH.cases(tier, tier.near(2, 4), op=["programs"], depth=["fixed"])
     else:
-        yield from SEARCH.cases(scope, scope.near(3, 5), depth=["deep"])
+        yield from SEARCH.cases(tier, tier.near(3, 5), depth=["deep"])

@@ -1,10 +1,11 @@
-"""Calls from threads other than the one that made the group."""
+"""CallSpace from threads other than the one that made the group."""
 
 from collections.abc import Iterator
 
 from conformance.generate.programs import EVERY_OP, MIXED, on_group, series
-from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
-from conformance.spec.case import WORLD, Case, Step
+from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
+from conformance.spec.axes import WORLD
+from conformance.spec.case import Case, Step
 
 
 def _threads(world: int, op: str, how: str) -> list[Step] | None:
@@ -26,12 +27,12 @@ def _threads(world: int, op: str, how: str) -> list[Step] | None:
     return [*placed[0], *calls] if calls else None
 
 
-THREADS = Family("threads", {"op": (MIXED, *EVERY_OP), "threads": ("another", "concurrent")}, _threads)
-FAMILIES = (THREADS,)
+THREADS = Scenario("threads", {"op": (MIXED, *EVERY_OP), "threads": ("another", "concurrent")}, _threads)
+SCENARIOS = (THREADS,)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    if scope.tier == SMOKE:
-        yield from THREADS.cases(scope, scope.near(3), op=[MIXED, "allreduce"])
+def cases(tier: Tier) -> Iterator[Case]:
+    if tier.level == SMOKE:
+        yield from THREADS.cases(tier, tier.near(3), op=[MIXED, "allreduce"])
     else:
-        yield from THREADS.cases(scope, scope.near(3) if scope.tier == DEFAULT else scope.worlds)
+        yield from THREADS.cases(tier, tier.near(3) if tier.level == DEFAULT else tier.worlds)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from conformance.generate.calls import flaw
+from conformance.generate.calls import why_invalid
 from conformance.generate.programs import EVERY_OP, MIXED, on_group, series, usual
-from conformance.generate.topic import DEFAULT, SMOKE, Family, Scope
+from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.case import Case, Pause, Step
 from conformance.spec.sizes import PERIOD
 
@@ -38,7 +38,7 @@ def _changing(world: int, op: str, axis: str) -> list[Step] | None:
     if not (call := usual(op, world, optional=True)):
         return None
     calls = [replace(call, **{axis: value}) for value in _CHANGES[axis] * 2]
-    return None if any(flaw(each, world) for each in calls) else [*calls]
+    return None if any(why_invalid(each, world) for each in calls) else [*calls]
 
 
 def _sweep(world: int, op: str, dtype: str) -> list[Step] | None:
@@ -46,30 +46,30 @@ def _sweep(world: int, op: str, dtype: str) -> list[Step] | None:
     return list(series(op, world, 250, data=f"n{PERIOD}", dtype=dtype))
 
 
-LATE = Family("late", {"op": EVERY_OP, "mode": ("blocking", "async"), "group": ("world", "tail")}, _late)
+LATE = Scenario("late", {"op": EVERY_OP, "mode": ("blocking", "async"), "group": ("world", "tail")}, _late)
 # The counts pass 2**8, 2**10, 2**12 and 2**16, at which a counter or a tag may wrap.
-SEQUENCE = Family(
+SEQUENCE = Scenario(
     "sequence", {"op": (MIXED, *EVERY_OP), "count": ("300", "1100", "4200", "66000")}, _sequence
 )
-CHANGING = Family("changing", {"op": EVERY_OP, "changing": tuple(_CHANGES)}, _changing)
-SWEEP = Family("sweep", {"op": ("allreduce",), "dtype": ("float16", "bfloat16")}, _sweep)
-FAMILIES = (LATE, SEQUENCE, CHANGING, SWEEP)
+CHANGING = Scenario("changing", {"op": EVERY_OP, "changing": tuple(_CHANGES)}, _changing)
+SWEEP = Scenario("sweep", {"op": ("allreduce",), "dtype": ("float16", "bfloat16")}, _sweep)
+SCENARIOS = (LATE, SEQUENCE, CHANGING, SWEEP)
 
 
-def cases(scope: Scope) -> Iterator[Case]:
-    if scope.tier == SMOKE:
-        yield from LATE.cases(scope, scope.near(3), op=["barrier"])
-        yield from LATE.cases(scope, scope.near(3), op=["allreduce"], mode=["blocking"], group=["world"])
-        yield from SEQUENCE.cases(scope, scope.near(2), op=["allreduce"], count=["300"])
-        yield from CHANGING.cases(scope, scope.near(2))
-    elif scope.tier == DEFAULT:
-        yield from LATE.cases(scope, scope.worlds, op=["barrier"])
-        yield from LATE.cases(scope, scope.near(3), group=["world"])
-        yield from SEQUENCE.cases(scope, scope.near(2), count=["300"])
-        yield from SEQUENCE.cases(scope, scope.near(3), op=[MIXED], count=["1100"])
-        yield from SEQUENCE.cases(scope, scope.near(2), op=["allreduce"], count=["4200"])
-        yield from SWEEP.cases(scope, scope.near(2))
+def cases(tier: Tier) -> Iterator[Case]:
+    if tier.level == SMOKE:
+        yield from LATE.cases(tier, tier.near(3), op=["barrier"])
+        yield from LATE.cases(tier, tier.near(3), op=["allreduce"], mode=["blocking"], group=["world"])
+        yield from SEQUENCE.cases(tier, tier.near(2), op=["allreduce"], count=["300"])
+        yield from CHANGING.cases(tier, tier.near(2))
+    elif tier.level == DEFAULT:
+        yield from LATE.cases(tier, tier.worlds, op=["barrier"])
+        yield from LATE.cases(tier, tier.near(3), group=["world"])
+        yield from SEQUENCE.cases(tier, tier.near(2), count=["300"])
+        yield from SEQUENCE.cases(tier, tier.near(3), op=[MIXED], count=["1100"])
+        yield from SEQUENCE.cases(tier, tier.near(2), op=["allreduce"], count=["4200"])
+        yield from SWEEP.cases(tier, tier.near(2))
     else:
-        yield from LATE.cases(scope, scope.worlds)
-        yield from SEQUENCE.cases(scope, scope.near(4), count=["4200"])
-        yield from SEQUENCE.cases(scope, scope.near(2), op=[MIXED, "allreduce"], count=["66000"])
+        yield from LATE.cases(tier, tier.worlds)
+        yield from SEQUENCE.cases(tier, tier.near(4), count=["4200"])
+        yield from SEQUENCE.cases(tier, tier.near(2), op=[MIXED, "allreduce"], count=["66000"])

@@ -11,7 +11,7 @@ from mutants import MUTANTS
 from reference import Reference
 from trials import CPU_CLAUSES, HASTE, HERE, Trials, catching_clause
 
-from conformance.known.failures import Globs
+from conformance.generate.ids import Globs
 from conformance.options import Options
 from conformance.suite import catalog
 

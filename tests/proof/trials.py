@@ -6,11 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 from mutants import MUTANTS
 
-from conformance.execute.executor import Runner
+from conformance.execute.executor import Executor
 from conformance.execute.startup import Backends
 from conformance.options import Options
 from conformance.pool.node import Session
-from conformance.record.case_runner import Examiner
+from conformance.record.case_runner import CaseRunner
 from conformance.spec.clauses import CLAUSES
 
 HERE = Path(__file__).parent
@@ -48,13 +48,13 @@ class Trials:
             )
             target = replace(target, spec=f"{HERE / 'mutants.py'}:{name}", description=description)
         options = Options(timeout_scale=scale)
-        with contextlib.closing(Runner(target, options)) as runner:
+        with contextlib.closing(Executor(target, options)) as executor:
             if name:
-                runner.sessions.pop().close()
-                runner.sessions.append(_MutantSession(target.nodes[0], name))
-            examiner = Examiner(runner)
+                executor.ranks.sessions.pop().close()
+                executor.ranks.sessions.append(_MutantSession(target.nodes[0], name))
+            runner = CaseRunner(executor)
             for case in cases:
-                yield examiner.examine(case, options.seed).record
+                yield runner.run(case, options.seed).record
 
     def record(self, name, case, scale):
         """One case alone, on fresh ranks."""

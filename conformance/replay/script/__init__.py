@@ -13,16 +13,21 @@ from conformance.pool.target import Target
 from conformance.replay.script.calls import CallWriter
 from conformance.replay.script.frame import FRAME
 from conformance.replay.script.writer import Writer
-from conformance.spec.case import Call, Case, FreeGroup, MakeGroup, Pause, Query, Step, Sync, Wait
+from conformance.spec.apis import APIS
+from conformance.spec.axes import CALL_AXES, Call
+from conformance.spec.case import Case, FreeGroup, MakeGroup, Pause, Query, Step, Sync, Wait
 from reports.records import CaseRecord
+
+
+def _can_write(call: Call) -> bool:
+    plain = all(axis.scripted or getattr(call, axis.name) == axis.default for axis in CALL_AXES)
+    return plain and not call.thread and APIS[call.api].has_tensors
 
 
 def _step(writer: Writer, index: int, step: Step) -> list[str]:
     everyone = tuple(range(writer.case.world_size))
     match step:
-        case Call() if not (
-            step.thread or step.trial or step.misuse or step.outsiders or step.api == "object"
-        ):
+        case Call() if _can_write(step):
             return CallWriter(writer, index, step).lines()
         case Wait() if step.handle in writer.pending:
             called, ranks, checks = writer.pending.pop(step.handle)

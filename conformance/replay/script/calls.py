@@ -11,11 +11,12 @@ from conformance.data.reference import Reference, adjoint
 from conformance.data.streams import cycle, input_streams, upstream_streams
 from conformance.data.tolerance import gradient_bound, reduction_bound
 from conformance.errors import UsageError
-from conformance.generate.calls import has_gradient, layout_of, method_of, operator_of, plan_of
+from conformance.generate.calls import form_of, has_gradient, layout_of, method_of, operator_of, plan_of
 from conformance.generate.keys import case_key
 from conformance.replay.script.writer import Writer
-from conformance.spec.case import WORLD, Call
-from conformance.spec.collectives.plan import RETURNING_APIS, Buffer, Plan
+from conformance.spec.apis import APIS, RETURNING_APIS
+from conformance.spec.axes import WORLD, Call
+from conformance.spec.collectives.plan import Buffer, Plan
 from conformance.spec.dtypes import BITWISE, PREMUL_FACTOR, DType
 from conformance.spec.layouts import CONJUGATE, place
 
@@ -71,12 +72,13 @@ class CallWriter:
     def _result_tolerance(self, buffer: Buffer) -> str:
         if self.dtype.kind != "float" or self.streams.operator in ("", *BITWISE):
             return "0"
-        parts, bound = self.dtype.parts, reduction_bound(self.streams)
+        parts, bound = self.dtype.parts, reduction_bound(self.reference.terms)
         pieces = [cycle(bound, start * parts, length * parts) for _, start, length in buffer.pieces]
         return self._tolerance(np.concatenate(pieces), buffer.shape)
 
     def _data(self, rank: int) -> Iterator[str]:
         plan, n = self.plans[rank], self.n
+        self.reference = Reference(self.streams, plan.contributors)
         layouts = {side: layout_of(self.call, side, rank, self.size) for side in ("inputs", "outputs")}
         yield f"inputs{n} = [{', '.join(self._content(each, layouts['inputs']) for each in plan.inputs)}]"
         outputs = ", ".join(self._tensor("[0]", each.shape, layouts["outputs"]) for each in plan.outputs)
@@ -91,10 +93,11 @@ class CallWriter:
             yield from self._gradient_data(rank)
 
     def _nested(self, plan: Plan, rank: int) -> Iterator[str]:
-        part, whole = ("inputs", "outputs") if self.call.op == "allgather" else ("outputs", "inputs")
+        gathers = not self.call.collective.reduces
+        part, whole = ("inputs", "outputs") if gathers else ("outputs", "inputs")
         part, whole = f"{part}{self.n}[0]", f"{whole}{self.n}[0]"
         block = f"{whole}.chunk({self.size})[{rank}].view({part}.shape)"
-        yield f"{part} = {block}" + (f".copy_({part})" if self.call.op == "allgather" else "")
+        yield f"{part} = {block}" + (f".copy_({part})" if gathers else "")
 
     def _gradient_data(self, rank: int) -> Iterator[str]:
         upstream, outputs = upstream_streams(self.call, self.size, self.key), self.plans[rank].outputs
@@ -108,7 +111,7 @@ class CallWriter:
             for content, each in zip(contents, outputs, strict=True)
         )
         yield f"upstream = [{', '.join(tensors)}]"
-        local = self.call.api == "autograd_local"
+        local = APIS[self.call.api].gradient == "local"
         scale = (
             1 / self.size
             if self.call.op in self.writer.target.capabilities.averaged_gradients and not local
@@ -143,7 +146,7 @@ class CallWriter:
         }
 
     def _messages(self, rank: int) -> Iterator[str]:
-        if self.call.form == "batched" or (self.call.form == "anysource" and self.size > 2):
+        if form_of(self.call).batched or (form_of(self.call).alone and self.size > 2):
             raise UsageError(
                 "--script covers neither batches of messages nor any-source receives from several ranks"
             )
@@ -167,8 +170,8 @@ class CallWriter:
             lines += writer.only((member,), list(self._data(rank)))
         action = [f"kept{n} = [t.clone() for t in inputs{n}]"] if self.plans[0].aliasing == "none" else []
         action += [f"inputs{n} = [t.requires_grad_() for t in inputs{n}]"] if has_gradient(call) else []
-        waits = (call.mode == "async" and not self.returns) or call.op == "sendrecv"
-        if call.op == "sendrecv":
+        waits = (call.mode == "async" and not self.returns) or call.collective.point_to_point
+        if call.collective.point_to_point:
             action.append(f"works{self.index} = []")
             action += [
                 line

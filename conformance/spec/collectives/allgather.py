@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
+from conformance.spec.apis import COALESCING_APIS, LIST_APIS, RETURNING_APIS
 from conformance.spec.collectives.plan import (
     COALESCED,
-    RETURNING_APIS,
-    TORCH_NN_APIS,
     Buffer,
     Collective,
     Form,
@@ -59,20 +58,22 @@ def _single_coalesced(at: Site) -> Plan:
 COLLECTIVE = Collective(
     "allgather",
     {
-        "plain": Form(_plain, "allgather", (*TORCH_NN_APIS, "object")),
+        "plain": Form(_plain, "allgather", (*LIST_APIS, "object")),
         "single": Form(_single, "allgather_single", RETURNING_APIS),
         "stacked": Form(_stacked, "allgather_single", rare=True),
         "inplace": Form(_inplace, "allgather_single", aliased=True, rare=True),
         "ragged": Form(_uneven(Site.ragged), "allgather_ragged", ("autograd",), needs_rows=True, rare=True),
         "zerosplit": Form(_uneven(Site.sparse), "allgather_ragged", needs_rows=True, rare=True),
-        "coalesced": Form(_coalesced, "allgather_coalesced", needs_rows=True, rare=True),
+        "coalesced": Form(_coalesced, "allgather_coalesced", tensors=COALESCED, needs_rows=True, rare=True),
         "single_coalesced": Form(
             _single_coalesced,
             "allgather_single_coalesced",
-            ("functional", "autograd_functional"),
+            COALESCING_APIS,
+            tensors=COALESCED,
             needs_rows=True,
             rare=True,
         ),
     },
     per_rank=True,
+    returns_list=True,
 )

@@ -1,6 +1,7 @@
 """Every rank gets the reduction of all inputs."""
 
-from conformance.spec.collectives.plan import COALESCED, REDUCED, RETURNING_APIS, Collective, Form, Plan, Site
+from conformance.spec.apis import COALESCING_APIS, RETURNING_APIS
+from conformance.spec.collectives.plan import COALESCED, REDUCED, Collective, Form, Plan, Site
 
 
 def _plain(at: Site) -> Plan:
@@ -20,9 +21,10 @@ COLLECTIVE = Collective(
     {
         "plain": Form(_plain, "allreduce", (*RETURNING_APIS, "object")),
         "coalesced": Form(
-            _coalesced, "allreduce_coalesced", ("functional", "autograd_functional"), needs_rows=True
+            _coalesced, "allreduce_coalesced", COALESCING_APIS, tensors=COALESCED, needs_rows=True
         ),
     },
     reduces=True,
     in_place=True,
+    identical=True,
 )

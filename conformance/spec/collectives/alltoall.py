@@ -2,15 +2,8 @@
 
 from collections.abc import Callable
 
-from conformance.spec.collectives.plan import (
-    RETURNING_APIS,
-    TORCH_NN_APIS,
-    Collective,
-    Form,
-    Plan,
-    Site,
-    concatenated,
-)
+from conformance.spec.apis import LIST_APIS, RETURNING_APIS
+from conformance.spec.collectives.plan import Collective, Form, Plan, Site, concatenated
 
 #: How many rows a sender has for a receiver; None for the block's own shape.
 Rows = Callable[[Site, int, int], int | None]
@@ -56,7 +49,7 @@ def _single(rows: Rows) -> Callable[[Site], Plan]:
 COLLECTIVE = Collective(
     "alltoall",
     {
-        "plain": Form(_listed(_even), "alltoall", TORCH_NN_APIS),
+        "plain": Form(_listed(_even), "alltoall", LIST_APIS),
         "ragged": Form(_listed(_uneven), "alltoall_ragged", needs_rows=True, rare=True),
         "single": Form(_single(_even), "alltoall_single", RETURNING_APIS, needs_rows=True),
         "uneven": Form(_single(_uneven), "alltoall_single", RETURNING_APIS, needs_rows=True),
@@ -65,4 +58,5 @@ COLLECTIVE = Collective(
         ),
     },
     per_rank=True,
+    usual_form="single",
 )

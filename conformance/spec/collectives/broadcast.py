@@ -1,6 +1,7 @@
 """Every rank gets the root's input."""
 
-from conformance.spec.collectives.plan import RETURNING_APIS, Collective, Form, Plan, Site
+from conformance.spec.apis import RETURNING_APIS
+from conformance.spec.collectives.plan import Collective, Form, Plan, Site
 
 
 def _plain(at: Site) -> Plan:
@@ -8,5 +9,9 @@ def _plain(at: Site) -> Plan:
 
 
 COLLECTIVE = Collective(
-    "broadcast", {"plain": Form(_plain, "broadcast", (*RETURNING_APIS, "object"))}, rooted=True, in_place=True
+    "broadcast",
+    {"plain": Form(_plain, "broadcast", (*RETURNING_APIS, "object"))},
+    rooted=True,
+    in_place=True,
+    from_root=True,
 )

@@ -1,6 +1,7 @@
 """The root gets every rank's input, in rank order."""
 
-from conformance.spec.collectives.plan import TORCH_NN_APIS, Collective, Form, Plan, Site
+from conformance.spec.apis import LIST_APIS
+from conformance.spec.collectives.plan import Collective, Form, Plan, Site
 
 
 def _plain(at: Site) -> Plan:
@@ -9,5 +10,9 @@ def _plain(at: Site) -> Plan:
 
 
 COLLECTIVE = Collective(
-    "gather", {"plain": Form(_plain, "gather", (*TORCH_NN_APIS, "object"))}, rooted=True, per_rank=True
+    "gather",
+    {"plain": Form(_plain, "gather", (*LIST_APIS, "object"))},
+    rooted=True,
+    per_rank=True,
+    returns_list=True,
 )

@@ -6,7 +6,7 @@ of a wrong result are all read off that one table.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -50,6 +50,8 @@ class Plan(NamedTuple):
     input_splits: list[int] | None = None
     output_splits: list[int] | None = None
     messages: tuple[Message, ...] = ()
+    #: Its reductions are over this many of the first ranks; None for all ranks.
+    contributors: int | None = None
 
 
 class Site(NamedTuple):
@@ -91,8 +93,6 @@ def stacked(blocks: Iterable[Buffer]) -> Buffer:
 
 #: How many tensors a coalesced call has.
 COALESCED = 3
-RETURNING_APIS = ("functional", "autograd", "autograd_functional", "autograd_local")
-TORCH_NN_APIS = ("autograd", "autograd_local")
 
 
 @dataclass(frozen=True)
@@ -114,15 +114,40 @@ class Form:
     promises: tuple[str, ...] = ()
     #: The clause that wrong data breaks, if the form is there to test one.
     clause: str = ""
+    #: How many tensors the call has for each one of the plain form.
+    tensors: int = 1
+    #: All of a rank's messages are passed in one call.
+    batched: bool = False
+    #: It could take the message of a later call, so it is never part of a longer program.
+    alone: bool = False
+    #: Libraries need not offer it, and may hang on it. It runs in a world of its own, under this advisory clause.
+    advisory: str = ""
 
 
 @dataclass(frozen=True)
 class Collective:
     name: str
-    forms: dict[str, Form] = field(default_factory=dict)
+    forms: dict[str, Form]
     reduces: bool = False
     rooted: bool = False
     in_place: bool = False
     #: A rank's largest buffer, or list of buffers, holds a block for each rank.
     per_rank: bool = False
+    #: One without data is a barrier.
     has_data: bool = True
+    #: The form that scenarios use: one that most libraries have, and in which every rank takes part.
+    usual_form: str = "plain"
+    #: Its plans are lists of sends and receives.
+    point_to_point: bool = False
+    #: All data comes from the root.
+    from_root: bool = False
+    #: Its result is a reduction that must have the same bytes on every rank.
+    identical: bool = False
+    #: The clause that a changed input breaks in the plain API.
+    input_clause: str = "buffers.inputs"
+    #: In the object API it returns a list of objects, and not one.
+    returns_list: bool = False
+    #: Operators that have no agreed meaning for it.
+    without_operators: tuple[str, ...] = ()
+    #: Few libraries have it. `*` in a declaration leaves it out, and a library that does not name it gets few cases.
+    optional: bool = False

@@ -1,6 +1,7 @@
 """The root gets the reduction of all inputs."""
 
-from conformance.spec.collectives.plan import REDUCED, TORCH_NN_APIS, Collective, Form, Plan, Site
+from conformance.spec.apis import LIST_APIS
+from conformance.spec.collectives.plan import REDUCED, Collective, Form, Plan, Site
 
 
 def _plain(at: Site) -> Plan:
@@ -8,5 +9,10 @@ def _plain(at: Site) -> Plan:
 
 
 COLLECTIVE = Collective(
-    "reduce", {"plain": Form(_plain, "reduce", TORCH_NN_APIS)}, reduces=True, rooted=True, in_place=True
+    "reduce",
+    {"plain": Form(_plain, "reduce", LIST_APIS)},
+    reduces=True,
+    rooted=True,
+    in_place=True,
+    input_clause="buffers.reduce_input",
 )

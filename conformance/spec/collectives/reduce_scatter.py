@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
+from conformance.spec.apis import COALESCING_APIS, LIST_APIS, RETURNING_APIS
 from conformance.spec.collectives.plan import (
     COALESCED,
     REDUCED,
-    RETURNING_APIS,
-    TORCH_NN_APIS,
     Collective,
     Form,
     Plan,
@@ -53,7 +52,7 @@ def _single_coalesced(at: Site) -> Plan:
 COLLECTIVE = Collective(
     "reduce_scatter",
     {
-        "plain": Form(_plain, "reduce_scatter", TORCH_NN_APIS),
+        "plain": Form(_plain, "reduce_scatter", LIST_APIS),
         "single": Form(_single, "reduce_scatter_single", RETURNING_APIS, needs_rows=True),
         "stacked": Form(_stacked, "reduce_scatter_single", rare=True),
         "inplace": Form(_inplace, "reduce_scatter_single", needs_rows=True, aliased=True, rare=True),
@@ -62,11 +61,13 @@ COLLECTIVE = Collective(
         "single_coalesced": Form(
             _single_coalesced,
             "reduce_scatter_single_coalesced",
-            ("functional", "autograd_functional"),
+            COALESCING_APIS,
+            tensors=COALESCED,
             needs_rows=True,
             rare=True,
         ),
     },
     reduces=True,
     per_rank=True,
+    usual_form="single",
 )

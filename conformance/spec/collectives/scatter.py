@@ -1,6 +1,7 @@
 """Rank r gets the root's input r."""
 
-from conformance.spec.collectives.plan import TORCH_NN_APIS, Collective, Form, Plan, Site
+from conformance.spec.apis import LIST_APIS
+from conformance.spec.collectives.plan import Collective, Form, Plan, Site
 
 
 def _plain(at: Site) -> Plan:
@@ -9,5 +10,9 @@ def _plain(at: Site) -> Plan:
 
 
 COLLECTIVE = Collective(
-    "scatter", {"plain": Form(_plain, "scatter", (*TORCH_NN_APIS, "object"))}, rooted=True, per_rank=True
+    "scatter",
+    {"plain": Form(_plain, "scatter", (*LIST_APIS, "object"))},
+    rooted=True,
+    per_rank=True,
+    from_root=True,
 )

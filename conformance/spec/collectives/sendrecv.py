@@ -70,10 +70,21 @@ COLLECTIVE = Collective(
         "ordered": Form(_pattern(lambda size: [(0, 1, 0)] * 4), "send", min_size=2, clause="p2p.order"),
         "tags": Form(_tags, "send", min_size=2, rare=True, promises=("tags", "async"), clause="p2p.tags"),
         "anysource": Form(
-            _any_source, "send", min_size=2, rare=True, promises=("any_source",), clause="p2p.source"
+            _any_source,
+            "send",
+            min_size=2,
+            rare=True,
+            promises=("any_source",),
+            clause="p2p.source",
+            alone=True,
         ),
-        "batched": Form(_pattern(_both_ways), "sendrecv_batched", min_size=2, rare=True),
-        "self": Form(_pattern(lambda size: [(0, 0, 0)]), "send", rare=True, promises=("async",)),
+        "batched": Form(_pattern(_both_ways), "sendrecv_batched", min_size=2, batched=True, rare=True),
+        "self": Form(
+            _pattern(lambda size: [(0, 0, 0)]), "send", rare=True, promises=("async",), advisory="p2p.self"
+        ),
     },
     rooted=True,
+    usual_form="ring",
+    point_to_point=True,
+    returns_list=True,
 )
