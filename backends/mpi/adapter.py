@@ -25,6 +25,7 @@ from conformance import (
 )
 
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+_EVERY_OP = (*ANY, "scan", "exscan")
 _PER_RANK = ("allgather", "alltoall", "reduce_scatter")
 #: DLPack types that MPI does not know. mpi4py sends them as bytes.
 _BYTES = (
@@ -75,9 +76,9 @@ class Mpi(Adapter):
     settings = ("MPIR_CVAR_*", "OMPI_MCA_*", "UCX_*", "FI_*", "MPI4PY_*")
     capabilities = Capabilities(
         supports=(
-            contiguous(("float16", "float32", "float64"), COMMON_OPERATORS, shape=ANY),
-            contiguous(_INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS), shape=ANY),
-            contiguous(("bool", "complex64", "complex128"), ("sum", "product"), shape=ANY),
+            contiguous(("float16", "float32", "float64"), COMMON_OPERATORS, _EVERY_OP, shape=ANY),
+            contiguous(_INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS), _EVERY_OP, shape=ANY),
+            contiguous(("bool", "complex64", "complex128"), ("sum", "product"), _EVERY_OP, shape=ANY),
             contiguous(_BYTES, (), _MOVING, shape=ANY),
             Support(op=ANY, form=ANY, api=("object",), scope=ANY),
         ),

@@ -128,6 +128,14 @@ class MpiGroup(Group):
         buffers = (mpi().IN_PLACE, r.output) if self.rank() == r.root else (r.input, None)
         return self._run(r, "Reduce", *buffers, _operator(r), r.root)
 
+    def scan(self, r: Request) -> Any:
+        return self._run(r, "Scan", r.input, r.output, _operator(r))
+
+    def exscan(self, r: Request) -> Any:
+        # mpi4py wants a buffer on rank 0 too, whose content MPI leaves undefined.
+        output = r.output if r.outputs else torch.empty_like(r.input)
+        return self._run(r, "Exscan", r.input, output, _operator(r))
+
     def broadcast(self, r: Request) -> Any:
         return self._run(r, "Bcast", r.input, r.root)
 

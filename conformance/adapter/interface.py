@@ -151,6 +151,7 @@ class Group:
     - `reduce_scatter`, `reduce_scatter_ragged`, `scatter`: an input for each rank, one output.
     - `alltoall`, `alltoall_ragged`: an input and an output for each rank.
     - `allgather_single`, `reduce_scatter_single`, `alltoall_single`: one input, one output.
+    - `scan`, `exscan`: one input, one output. Rank 0 of an `exscan` has no output.
     - `allgather_single_coalesced`, `reduce_scatter_single_coalesced`: several such pairs.
     - `allgather_coalesced`: k inputs, and k outputs for rank 0, then k for rank 1, and so on.
     - `send`, `recv`, `sendrecv_batched`, `barrier`. From any source, `recv` returns the sender's local rank.

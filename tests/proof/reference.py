@@ -39,7 +39,9 @@ class Parts(NamedTuple):
 class Reference(Adapter):
     parts = Parts()
     capabilities = Capabilities(
-        supports=(Support(**dict.fromkeys(Support.__struct_fields__, ANY)),),
+        supports=(
+            Support(**dict.fromkeys(Support.__struct_fields__, ANY) | {"op": (*ANY, "scan", "exscan")}),
+        ),
         refuses=(Refusal(dtype=("complex32", "complex64", "complex128"), operator=("min", "max")),),
         promises=get_args(Promise),
         fault_model="raises",

@@ -9,5 +9,5 @@ CORE = ("allreduce", "allgather", "alltoall", "broadcast", "reduce_scatter", "se
 MIXED_OPS = (*CORE, "reduce", "gather", "scatter", "barrier")
 
 COLLECTIVES: dict[str, Collective] = {
-    name: import_module(f"{__name__}.{name}").COLLECTIVE for name in (*MIXED_OPS,)
+    name: import_module(f"{__name__}.{name}").COLLECTIVE for name in (*MIXED_OPS, "scan", "exscan")
 }

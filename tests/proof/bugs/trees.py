@@ -90,3 +90,18 @@ class AsyncBarrierDoesNotWait(Communicator):
         if request.asynchronous:
             return self.issue("barrier", request, lambda: lambda: None)
         return super().barrier(request)
+
+
+class ScanRoundsRoundedDown(Algorithms):
+    """A scan has floor(log2 n) rounds, so unless n is a power of two the last ranks lack the first."""
+
+    def prefixes(self, data, reduction):
+        self.rounds = lambda: self.size.bit_length() - 1
+        return super().prefixes(data, reduction)
+
+
+class ExscanKeepsLastRoundOnly(Algorithms):
+    """Each round overwrites the exclusive prefix instead of adding to it, which is right for two ranks."""
+
+    def extend(self, earlier, before, reduction):
+        return earlier

@@ -124,6 +124,22 @@ class Algorithms:
             self.send(parent, values)
         return reduction.finish(values)
 
+    def prefixes(self, data, reduction):
+        """The reduction over the ranks before this one, None on rank 0; and over those and this one."""
+        before, through = None, reduction.widen(data)
+        for level in range(self.rounds()):
+            distance = 1 << level
+            if self.rank + distance < self.size:
+                self.send(self.rank + distance, through)
+            if self.rank >= distance:
+                earlier = self.receive(self.rank - distance, through)
+                before = earlier if before is None else self.extend(earlier, before, reduction)
+                through = reduction.combine(earlier, through)
+        return before, through
+
+    def extend(self, earlier, before, reduction):
+        return reduction.combine(earlier, before)
+
     def gather(self, block, root):
         if self.rank != root:
             self.send(root, block)

@@ -101,6 +101,15 @@ class Calls:
         data = self.via.reduce(self.loaded()[0], self.reduction(), self.root())
         self.fill([data] if self.via.rank == self.root() else [])
 
+    def scan(self):
+        reduction = self.reduction()
+        self.fill([reduction.finish(self.via.prefixes(self.loaded()[0], reduction)[1])])
+
+    def exscan(self):
+        reduction = self.reduction()
+        before, _ = self.via.prefixes(self.loaded()[0], reduction)
+        self.fill([] if before is None else [reduction.finish(before)])
+
     def gather(self):
         self.fill(self.via.gather(self.loaded()[0], self.root()))
 

@@ -10,7 +10,7 @@ import torch
 from conformance import Group, Request
 
 _METHODS = (
-    *("allreduce", "allreduce_coalesced", "broadcast", "reduce", "gather", "scatter"),
+    *("allreduce", "allreduce_coalesced", "broadcast", "reduce", "gather", "scatter", "scan", "exscan"),
     *(
         "allgather",
         "allgather_ragged",
