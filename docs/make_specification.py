@@ -7,7 +7,7 @@ from conformance.spec.clauses import CLAUSES
 INTRODUCTION = """\
 # The specification
 
-<!-- Generated from conformance/specification.py by docs/make_specification.py. -->
+<!-- Generated from conformance/spec/clauses.py by docs/make_specification.py. -->
 
 The governing rule: **the right answer or a clean refusal, never a silent wrong one.**
 
