@@ -135,6 +135,9 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
     broken: list[str] = []
     #: Every clause that the case put to the test, broken or not.
     checked: list[str] = []
+    #: The diagnoses of its problems, which a known failure can pin: what the wrong values are, the signal,
+    #: or the error's words.
+    signs: list[str] = []
     #: Why a known failure is excused.
     reason: str = ""
     #: True where `--require` made one of the advisories fail the run.
@@ -148,6 +151,8 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
     #: From the fault to the last survivor's error, and from there to a working group.
     detection_seconds: float | None = None
     recovery_seconds: float | None = None
+    #: The library's timeout in a fault case.
+    timeout_seconds: float | None = None
     #: The failing case that a search found, whole.
     counterexample: dict[str, Any] | None = None
     #: Records with the same value ran on the same rank processes, in file order.
@@ -168,6 +173,8 @@ class EndRecord(Struct, tag="end", tag_field="type"):
     stale: list[str] = []
     notes: list[str] = []
     loaded: list[Loaded] = []
+    #: How many cases were not run because a worker gave up on the backend.
+    left_out: int = 0
 
 
 Record = RunRecord | CaseRecord | EndRecord
