@@ -2,22 +2,21 @@
 
 import codecs
 import gzip
-import io
 import json
 import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from reports.reading.streams import Refused, lines, unpacked
 from reports.records import SCHEMA, VERDICTS, CaseRecord, EndRecord, Record, RunRecord
 from reports.text import one_line
-
-MAX_RECORD_BYTES = 16 * 2**20
 
 _MAX_WARNINGS = 20
 _DECODER = msgspec.json.Decoder(Record)
@@ -45,10 +44,6 @@ class _NotJson(Exception):
     """A line does not parse, which is also how a cut-off one looks."""
 
 
-class _Invalid(Exception):
-    """The cause of a `ResultsError`, before the file's name is put in front."""
-
-
 def locate(path: Path) -> Path:
     """The results file that `path` stands for: itself, or the one in a report directory."""
     if not path.is_dir():
@@ -71,9 +66,9 @@ def read(path: Path | str) -> list[Run]:
     path = Path(path)
     try:
         path = locate(path)
-        with path.open("rb") as stored:
-            return _runs(path, _decompressed(stored))
-    except _Invalid as error:
+        with path.open("rb") as stored, unpacked(stored) as stream:
+            return _runs(path, stream)
+    except Refused as error:
         cause = str(error)
     except (gzip.BadGzipFile, zlib.error) as error:
         cause = f"damaged gzip data ({error})"
@@ -92,25 +87,11 @@ def read_all(paths: Sequence[Path]) -> list[Run]:
     return runs
 
 
-def _decompressed(stored: io.BufferedReader) -> io.BufferedIOBase:
-    start = stored.peek(4)[:4]
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE, b"{\0", b"\0{")):
-        raise _Invalid("this is UTF-16 or UTF-32 text; save it as UTF-8")
-    if start == b"PK\x03\x04":
-        raise _Invalid("this is a zip archive; unpack it and give the results.jsonl inside")
-    return gzip.GzipFile(fileobj=stored) if start.startswith(b"\x1f\x8b") else stored
-
-
-def _lines(stream: io.BufferedIOBase) -> Iterator[tuple[int, bytes]]:
+def _lines(stream: BufferedIOBase) -> Iterator[tuple[int, bytes]]:
     number = 0
     try:
-        while line := stream.readline(MAX_RECORD_BYTES + 1):
-            number += 1
-            if len(line) > MAX_RECORD_BYTES:
-                raise _Invalid(
-                    f"line {number} is over the limit of {MAX_RECORD_BYTES >> 20} MiB for a record"
-                )
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
+        for number, raw in lines(stream):
+            if line := raw.removeprefix(codecs.BOM_UTF8).strip():
                 if b'"run"' in line:
                     yield from ((number, part) for part in _unglued(line))
                 else:
@@ -136,7 +117,7 @@ def _is_json(line: bytes) -> bool:
     return True
 
 
-def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
+def _runs(path: Path, stream: BufferedIOBase) -> list[Run]:
     runs: list[Run] = []
     name = one_line(str(path), 4096)
     # A line that does not parse is forgiven only as the last of its run.
@@ -147,21 +128,21 @@ def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
             record = _record(line, ignored)
         except _NotJson:
             if not runs:
-                raise _Invalid(f"not a results file: line {number} is not one whole JSON object") from None
+                raise Refused(f"not a results file: line {number} is not one whole JSON object") from None
             if cut:
-                raise _Invalid(f"line {cut} is not valid JSON") from None
+                raise Refused(f"line {cut} is not valid JSON") from None
             cut = number
             runs[-1].warnings.append(f"{name} is cut off at line {number}; every record before it is kept.")
             continue
-        except _Invalid as error:
-            raise _Invalid(f"line {number}: {error}" if runs else str(error)) from None
+        except Refused as error:
+            raise Refused(f"line {number}: {error}" if runs else str(error)) from None
         if isinstance(record, RunRecord):
             runs.append(Run(record, path))
             cut = 0
         elif not runs:
-            raise _Invalid('not a results file: it does not start with a record of "type": "run"')
+            raise Refused('not a results file: it does not start with a record of "type": "run"')
         elif cut:
-            raise _Invalid(f"line {cut} is not valid JSON")
+            raise Refused(f"line {cut} is not valid JSON")
         elif isinstance(record, CaseRecord):
             runs[-1].cases.append(record)
         elif record is not None:
@@ -171,7 +152,7 @@ def _runs(path: Path, stream: io.BufferedIOBase) -> list[Run]:
             if len(warnings) < _MAX_WARNINGS and warning not in warnings:
                 warnings.append(warning)
     if not runs:
-        raise _Invalid("the file is empty")
+        raise Refused("the file is empty")
     return runs
 
 
@@ -191,9 +172,9 @@ def _record(line: bytes, ignored: set[str]) -> Record | None:
 
 def _check_schema(schema: object) -> None:
     if type(schema) is not int or schema < 1:
-        raise _Invalid("not a results file: its run record has no whole number as `schema`")
+        raise Refused("not a results file: its run record has no whole number as `schema`")
     if schema > SCHEMA:
-        raise _Invalid(
+        raise Refused(
             f"written in schema {schema}, which is newer than schema {SCHEMA} that this release reads; "
             "upgrade collective-conformance"
         )
@@ -202,7 +183,7 @@ def _check_schema(schema: object) -> None:
 def _check_ranges(record: CaseRecord) -> None:
     for key in ("world_size", "bytes", "steps"):
         if not 0 <= getattr(record, key) < 2**63:
-            raise _Invalid(f"`{key}` is out of range")
+            raise Refused(f"`{key}` is out of range")
 
 
 def _foreign_record(line: bytes, ignored: set[str]) -> Record | None:
@@ -220,7 +201,7 @@ def _foreign_record(line: bytes, ignored: set[str]) -> Record | None:
         return _convert(fields, RunRecord, set())
     if kind == "case":
         if fields.get("verdict") not in VERDICTS:
-            raise _Invalid(f"the verdict is {fields.get('verdict')!r}, not one of {', '.join(VERDICTS)}")
+            raise Refused(f"the verdict is {fields.get('verdict')!r}, not one of {', '.join(VERDICTS)}")
         for key, nothing in (("message", ""), ("advisories", []), ("seconds", 0.0)):
             if fields.get(key, nothing) is None:
                 fields[key] = nothing
@@ -228,7 +209,7 @@ def _foreign_record(line: bytes, ignored: set[str]) -> Record | None:
     if kind == "end":
         return _convert(fields, EndRecord, ignored)
     if not isinstance(kind, str):
-        raise _Invalid('not a results record: expected a JSON object with a "type"')
+        raise Refused('not a results record: expected a JSON object with a "type"')
     ignored.add(f"records of the unknown type `{one_line(kind, 40)}`")
     return None
 
@@ -253,6 +234,6 @@ def _convert(fields: dict[str, Any], kind: type[_R], ignored: set[str]) -> _R:
         except msgspec.ValidationError as error:
             culprit = re.search(r"`\$\.(\w+)[^`]*`$", str(error))
             if not culprit or culprit[1] not in optional or culprit[1] not in fields:
-                raise _Invalid(f"not a valid {fields['type']} record: {error}") from None
+                raise Refused(f"not a valid {fields['type']} record: {error}") from None
             if fields.pop(culprit[1]) is not None:
                 ignored.add(f"the field `{culprit[1]}`, which has another type in schema {SCHEMA}")

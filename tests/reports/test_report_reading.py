@@ -1,5 +1,7 @@
 import codecs
+import contextlib
 import gzip
+import itertools
 import json
 import subprocess
 import sys
@@ -11,7 +13,8 @@ from hypothesis import strategies as st
 from synthetic_results import case, encode, write
 
 import reports
-from reports.reading.files import MAX_RECORD_BYTES, ResultsError, read
+from reports.reading.files import ResultsError, read
+from reports.reading.streams import MAX_RECORD_BYTES
 from reports.rendering.publish import publish
 from reports.rendering.terminal import summary
 
@@ -146,6 +149,51 @@ def test_an_oversized_record_is_refused_before_it_is_unpacked(stored):
     gigabytes = gzip.compress(b"x" * 2**20) * 8000
     with pytest.raises(ResultsError, match=f"line 2 is over the limit of {MAX_RECORD_BYTES >> 20} MiB"):
         read(stored(gzip.compress(LINES[0]) + gigabytes))
+
+
+CAPPED = """
+import resource
+resource.setrlimit(resource.RLIMIT_AS, (300 << 20, 300 << 20))
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+import reports.reading.files as files
+try:
+    print(len(files.read("/dev/stdin")[0].cases), "cases")
+except files.ResultsError as error:
+    print(error)
+"""
+
+
+def read_capped(blocks):
+    """What a reader with 300 MiB and 30 CPU seconds says about `blocks`, given through a pipe."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([sys.executable, "-c", CAPPED], bufsize=0, **pipes) as reader:
+        with contextlib.suppress(BrokenPipeError):
+            reader.stdin.writelines(blocks)
+        return reader.communicate()[0].decode()
+
+
+@pytest.mark.parametrize(
+    ("block", "limit"),
+    [
+        pytest.param(b"\n" * 2**20, "2,000,000 lines", id="newlines"),
+        pytest.param((b" " * 2**20 + b"\n") * 4, "200 times its size", id="spaces"),
+        pytest.param(b'{"type": "later"}\n' * 50_000, "200 times its size", id="unknown records"),
+        pytest.param(b'{"type":"run","schema":1}\n' * 50_000, "200 times its size", id="runs"),
+        pytest.param(LINES[1] * 20_000, "200 times its size", id="one record"),
+        pytest.param(
+            jsonl(FIELDS[1] | {"case": str(n**19), "message": "x" * 2000} for n in range(2000)),
+            "1 GiB",
+            id="records that differ",
+        ),
+    ],
+)
+def test_a_gzip_that_expands_without_end_is_refused(block, limit):
+    endless = itertools.chain([gzip.compress(LINES[0])], itertools.repeat(gzip.compress(block)))
+    assert f"/dev/stdin: this gzip unpacks to more than {limit}" in read_capped(endless)
+
+
+def test_a_gzip_can_come_through_a_pipe():
+    assert read_capped([gzip.compress(STORED)]) == "7 cases\n"
 
 
 def test_another_writers_habits_are_tolerated(stored):
