@@ -140,7 +140,7 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
     signs: list[str] = []
     #: Why a known failure is excused.
     reason: str = ""
-    #: True where `--require` made one of the advisories fail the run.
+    #: True where `--require` made one of the advisories a failure. That failure can be `known` too.
     required: bool = False
     note: str = ""
     #: The command that runs the case again. Absent for a plain pass.
@@ -160,7 +160,7 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
 
     @property
     def unexpected(self) -> bool:
-        return self.required or (self.verdict in FAILING and not self.known)
+        return (self.required or self.verdict in FAILING) and not self.known
 
 
 class EndRecord(Struct, tag="end", tag_field="type"):

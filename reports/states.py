@@ -32,7 +32,7 @@ _ORDER = {name: index for index, name in enumerate(STATES)}
 def state_of(record: CaseRecord) -> str:
     if record.unexpected:
         return "unexpected"
-    if record.verdict in FAILING:
+    if is_failure(record):
         return "known"
     return "advisory" if record.verdict == "pass" and record.advisories else record.verdict
 
@@ -59,7 +59,9 @@ def in_marks(counts: Mapping[str, int]) -> str:
 
 
 def verdict_of(record: CaseRecord) -> str:
-    return f"known {record.verdict}" if state_of(record) == "known" else record.verdict
+    if state_of(record) != "known":
+        return record.verdict
+    return f"known {record.verdict if record.verdict in FAILING else 'failure'}"
 
 
 def outcome(record: CaseRecord) -> str:

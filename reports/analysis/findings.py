@@ -8,7 +8,7 @@ from functools import reduce
 
 from reports.analysis.grouping import Group, Symptom, family, group
 from reports.records import FAILING, CaseRecord
-from reports.states import STATES
+from reports.states import STATES, state_of
 
 _HARM = ("silent wrong answer", "broken rule", "crash", "hang", "error", "advisory")
 _MAX_REASONS = 200
@@ -64,11 +64,9 @@ def _symptoms(record: CaseRecord, reasons: list[str]) -> Iterator[Symptom]:
             )
     else:
         for clause in dict.fromkeys(record.advisories):
-            yield Symptom(
-                ("unexpected" if record.required else "advisory", "advisory", clause),
-                clause,
-                indivisible=True,
-            )
+            state = state_of(record) if record.required else "advisory"
+            reason = record.reason if state == "known" else ""
+            yield Symptom((state, "advisory", clause), clause, reason, indivisible=True)
 
 
 def _as_alone(symptom: Symptom, record: CaseRecord, seen: Collection[Symptom]) -> Symptom:

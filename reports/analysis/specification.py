@@ -28,7 +28,7 @@ def specification(runs: Sequence[Run], columns: Sequence[Column]) -> dict[str, l
         )
         for (state, required, broken, advisories, checked), cases in alike.items():
             results = dict.fromkeys(checked, "pass")
-            results |= dict.fromkeys(advisories, "unexpected" if required else "advisory")
+            results |= dict.fromkeys(advisories, state if required else "advisory")
             results |= dict.fromkeys(broken, state)
             for name, result in results.items():
                 clauses.setdefault(name, Clause(name, "", "", name not in advisories))

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from synthetic_results import STRIDED, case, failed, faulty_suite, passing_suite
 
 from reports.analysis.findings import findings
+from reports.states import outcome, state_of
 
 PASSING = list(passing_suite())
 
@@ -129,6 +130,14 @@ def test_a_few_strays_do_not_hide_what_most_known_failures_share():
 def test_a_required_advisory_is_unexpected():
     (finding,) = findings([case(advisories=["values.nan"], required=True)])
     assert (finding.state, finding.clauses) == ("unexpected", ["values.nan"])
+
+
+def test_a_required_advisory_can_be_a_known_failure():
+    record = case(advisories=["values.nan"], required=True, known=True, reason="NaN is dropped.")
+    (finding,) = findings([record])
+    assert (record.unexpected, state_of(record), finding.state) == (False, "known", "known")
+    assert finding.symptom.reason == "NaN is dropped."
+    assert outcome(record) == "known failure (required advisory values.nan)"
 
 
 def test_records_with_only_the_public_fields_are_grouped_by_their_ids():

@@ -112,7 +112,9 @@ function mark(state) {
 
 function outcomeChip({ state, name, verdict, advisories }) {
   let word = { known: `known ${verdict}`, advisory: "advisory", absent: "not run" }[name] ?? verdict;
-  if (name === "unexpected" && ["pass", "unsupported"].includes(verdict)) word = "required advisory";
+  if (["pass", "unsupported"].includes(verdict)) {
+    word = { unexpected: "required advisory", known: "known required advisory" }[name] ?? word;
+  }
   if (name === "unsupported" && advisories.length) word = "unsupported, advisory";
   return h("span", { class: `chip ${name}` }, mark(state), " ", word);
 }
