@@ -1,7 +1,5 @@
 """`collconf report` and `collconf diff`. Heavy imports wait until one runs, to keep `--help` quick."""
 
-import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,25 +72,18 @@ def diff(
 ) -> None:
     """List what changed between two results files or report directories.
 
-    Exits with 1 if a case that did not fail now fails, or a call that worked is now refused.
+    Exits with 1 if a case that did not fail now fails, if a call that worked is now refused, or if the new
+    results are empty or were cut short.
     """
-    from reports.analysis.changes import Diff, compare
-    from reports.rendering.markdown import diff_markdown
-    from reports.rendering.page import diff_page
-    from reports.rendering.publish import write_all
-    from reports.rendering.terminal import diff_summary
+    from reports.analysis.changes import compare
+    from reports.rendering.publish import publish_diff
 
     with _plain_errors():
         new_runs = read_all([new])
-        if missing_ok and not has_results(old):
-            changes = Diff([printable(f"There are no earlier results at {old}.")], [])
-        else:
-            changes = compare(read_all([old]), new_runs, allow_known=allow_known, strict=strict)
-        renderings = ((markdown, diff_markdown), (html, diff_page))
-        write_all({path: render(changes) for path, render in renderings if path}, keep=[old, new])
-    text = diff_summary(changes, width=shutil.get_terminal_size().columns, colour=sys.stdout.isatty())
-    # An encoding error would exit with 1, which reads as a regression.
-    encoding = sys.stdout.encoding or "utf-8"
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
-    if changes.regressions:
+        old_runs = [] if missing_ok and not has_results(old) else read_all([old])
+        changes = compare(old_runs, new_runs, allow_known=allow_known, strict=strict)
+        if not old_runs:
+            changes.warnings.insert(0, printable(f"There are no earlier results at {old}."))
+        publish_diff(changes, markdown, html, keep=[old, new])
+    if changes.fails:
         raise SystemExit(1)

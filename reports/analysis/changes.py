@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from reports.analysis.grouping import Group, Symptom, group
-from reports.analysis.notices import notices
+from reports.analysis.notices import is_selection, notices
 from reports.reading.columns import Build, Column, merge
 from reports.reading.files import Run
 from reports.records import CaseRecord
@@ -42,6 +42,8 @@ _KINDS = (
     GAINED_SUPPORT,
     CLEARED_ADVISORY,
 )
+#: The changes that always fail a diff.
+BREAKING = (REGRESSION, LOST_SUPPORT)
 
 
 @dataclass(frozen=True)
@@ -72,37 +74,67 @@ class Comparison:
     new: Column | None
     tally: str
     sections: list[Section]
+    #: How many cases ran on both sides, and how many only on the old one.
+    compared: int
+    uncompared: int
 
 
 @dataclass(frozen=True)
 class Diff:
     warnings: list[str]
     comparisons: list[Comparison]
+    #: Why the new results are empty or cut short. Any such reason fails the diff.
+    gaps: list[str]
 
     @property
     def regressions(self) -> int:
         return sum(section.size for each in self.comparisons for section in each.sections if section.fails)
 
     @property
+    def fails(self) -> bool:
+        return bool(self.regressions or self.gaps)
+
+    @property
     def conclusion(self) -> str:
-        if not self.comparisons:
-            return "Nothing to compare."
-        return f"{plural(self.regressions, 'case')} regressed." if self.regressions else "No regressions."
+        compared = sum(each.compared for each in self.comparisons)
+        uncompared = sum(each.uncompared for each in self.comparisons)
+        parts = ["The new results are incomplete.", *self.gaps[:3]] if self.gaps else []
+        if self.regressions:
+            parts.append(f"{plural(self.regressions, 'case')} regressed.")
+        elif not compared:
+            parts.append("Nothing was compared.")
+        elif not uncompared and not self.gaps:
+            parts.append("No regressions.")
+        if uncompared:
+            old = plural(compared + uncompared, "earlier case")
+            parts.append(f"Not compared: {uncompared:,} of the {old}, which the new results did not run.")
+        if compared and not self.regressions and (uncompared or self.gaps):
+            parts.append(f"Of the {plural(compared, 'case')} compared, none regressed.")
+        return " ".join(parts)
 
 
 def compare(
     old_runs: Sequence[Run], new_runs: Sequence[Run], *, allow_known: bool = False, strict: bool = False
 ) -> Diff:
+    """Without `old_runs` there is nothing to compare, but the new runs must still be whole."""
     old, new = merge(old_runs), merge(new_runs)
+    about_new = notices(new_runs, new)
+    gaps = [notice.text for notice in about_new if notice.cut_short]
+    if not gaps and not any(_ran(record) for column in new for record in column.cases.values()):
+        gaps = ["No case was run."]
     warnings = [f"Old results: {notice.text}" for notice in notices(old_runs, old)]
-    warnings += [f"New results: {notice.text}" for notice in notices(new_runs, new)]
-    failing = {REGRESSION, LOST_SUPPORT, *([DISAPPEARED, NEW_FAILURE] if strict else [])}
+    warnings += [f"New results: {notice.text}" for notice in about_new]
+    failing = {*BREAKING, *([DISAPPEARED, NEW_FAILURE] if strict else [])}
     comparisons = []
-    for before, after in _pairs(old, new):
+    for before, after in _pairs(old, new) if old_runs else []:
         comparisons.append(_comparison(before, after, failing, allow_known))
         if before and after:
             warnings += _caveats(before, after)
-    return Diff(warnings, comparisons)
+    return Diff(warnings, comparisons, gaps)
+
+
+def _ran(record: CaseRecord | None) -> bool:
+    return record is not None and record.verdict != "skipped"
 
 
 def _pairs(old: list[Column], new: list[Column]) -> list[tuple[Column | None, Column | None]]:
@@ -154,7 +186,7 @@ def _fingerprint(column: Column) -> object:
     return column.build.version, column.build.torch, loaded
 
 
-def _kind(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -> Kind | None:
+def kind_of(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -> Kind | None:
     if new is None or new.verdict == "skipped":
         return DISAPPEARED if old and (old.verdict != "skipped") else None
     if old is None or old.verdict == "skipped":
@@ -162,9 +194,11 @@ def _kind(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -> 
     if is_failure(new):
         if not is_failure(old):
             return EXCUSED if allow_known and not new.unexpected else REGRESSION
+        no_longer_excused = new.unexpected and not old.unexpected
         if (old.verdict, old.clause or "") == (new.verdict, new.clause or ""):
-            return None
-        return REGRESSION if new.unexpected and not old.unexpected else OTHER_FAILURE
+            another_fault = old.signs and set(new.signs) - set(old.signs)
+            return REGRESSION if no_longer_excused and another_fault else None
+        return REGRESSION if no_longer_excused else OTHER_FAILURE
     if old.verdict == "pass" and new.verdict == "unsupported":
         return LOST_SUPPORT
     if old.verdict == "unsupported" and new.verdict == "pass":
@@ -190,12 +224,16 @@ def _symptom(kind: Kind, old: CaseRecord | None, new: CaseRecord | None) -> Symp
 
 def _comparison(old: Column | None, new: Column | None, failing: set[Kind], allow_known: bool) -> Comparison:
     before, after = (column.cases if column else {} for column in (old, new))
+    ran = [_ran(after.get(case)) for case, record in before.items() if _ran(record)]
+    only_old = len(before.keys() - after.keys())
+    if new and is_selection(new.nights[-1]):
+        before = {case: record for case, record in before.items() if case in after}
     records = list((before | after).values())
     changed: dict[Symptom, list[int]] = defaultdict(list)
     steady = []
     for row, record in enumerate(records):
         sides = before.get(record.case), after.get(record.case)
-        if kind := _kind(*sides, allow_known):
+        if kind := kind_of(*sides, allow_known):
             changed[_symptom(kind, *sides)].append(row)
         elif all(sides):
             steady.append(row)
@@ -209,10 +247,12 @@ def _comparison(old: Column | None, new: Column | None, failing: set[Kind], allo
     ]
     common = len(before.keys() & after.keys())
     tally = f"{plural(common, 'case')} on both sides, {len(steady):,} of them unchanged"
-    for side, cases in (("old", before), ("new", after)):
-        if len(cases) > common:
-            tally += f"; {len(cases) - common:,} only in the {side} results"
-    return Comparison(f"{_side(old)} → {_side(new)}", new, f"{tally}.", sections)
+    for side, count in (("old", only_old), ("new", len(after) - common)):
+        if count:
+            tally += f"; {count:,} only in the {side} results"
+    return Comparison(
+        f"{_side(old)} → {_side(new)}", new, f"{tally}.", sections, sum(ran), len(ran) - sum(ran)
+    )
 
 
 def _side(column: Column | None) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reports.reading.columns import Column, Night
 from reports.reading.files import Run
@@ -20,6 +20,12 @@ class Notice:
     text: str
     #: True when results are missing, so that no failures does not mean that all is well.
     partial: bool = False
+    #: True when they are missing because whoever started the run left them out.
+    chosen: bool = False
+
+    @property
+    def cut_short(self) -> bool:
+        return self.partial and not self.chosen
 
 
 def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
@@ -29,7 +35,7 @@ def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
         for notice in dict.fromkeys(_about_column(column)):
             concerned[notice].append(column.title)
     found = [
-        notice if len(names) == len(columns) else Notice(f"{listing(names)}: {notice.text}", notice.partial)
+        notice if len(names) == len(columns) else replace(notice, text=f"{listing(names)}: {notice.text}")
         for notice, names in concerned.items()
     ]
     for run in runs:
@@ -42,6 +48,12 @@ def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
 def is_whole(night: Night) -> bool:
     """Whether a night ran all of its profile to the end."""
     return not any(notice.partial for notice in _about_night(night))
+
+
+def is_selection(night: Night) -> bool:
+    """Whether a night was asked for part of its profile, and ran all of that part."""
+    partial = [notice for notice in _about_night(night) if notice.partial]
+    return bool(partial) and all(notice.chosen for notice in partial)
 
 
 def _about_column(column: Column) -> Iterator[Notice]:
@@ -64,9 +76,11 @@ def _about_run(run: Run) -> Iterator[Notice]:
         yield Notice(f"{ending}: it has {progress}.", True)
     elif recorded < planned:
         yield Notice(f"The run is incomplete: it has {progress}.", True)
+    if run.end and run.end.left_out:
+        yield Notice(f"The run gave up on a backend and left out {plural(run.end.left_out, 'case')}.", True)
     if run.header.filters:
         filters = one_line(" ".join(run.header.filters))
-        yield Notice(f"The run was filtered, so it covers only part of its profile: {filters}", True)
+        yield Notice(f"The run was filtered, so it covers only part of its profile: {filters}", True, True)
     if run.end:
         if stale := [one_line(entry, 400) for entry in run.end.stale]:
             yield Notice(f"Listed as known failures, but now passing: {listing(stale, limit=4)}")
@@ -77,9 +91,12 @@ def _about_night(night: Night) -> Iterator[Notice]:
     for run in night.runs:
         yield from _about_run(run)
     if all(record.verdict == "skipped" for record in night.cases.values()):
-        yield Notice("No case was run.", True)
+        yield Notice("No case was run.", True, chosen=bool(night.runs[0].header.filters))
     shard = night.runs[0].header.shard
     if len(shard) == 2 and len(night.runs) < shard[1]:
         present = [str(index) for index in sorted(run.header.shard[0] for run in night.runs)]
         which = f"shard {present[0]}" if len(present) == 1 else f"shards {listing(present)}"
-        yield Notice(f"Part of the run is missing: this is only {which} of {shard[1]}.", True)
+        # One shard is what one job of a sharded run compares. Of several, all were meant to be there.
+        yield Notice(
+            f"Part of the run is missing: this is only {which} of {shard[1]}.", True, len(present) == 1
+        )

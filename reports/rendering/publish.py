@@ -2,16 +2,20 @@
 
 import gc
 import os
+import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from reports.analysis.changes import Diff
 from reports.analysis.model import assess
 from reports.reading.files import ResultsError, has_results, locate, read_all
 from reports.rendering.badge import badge
-from reports.rendering.markdown import report_markdown
-from reports.rendering.page import report_page
+from reports.rendering.markdown import diff_markdown, report_markdown
+from reports.rendering.page import diff_page, report_page
 from reports.rendering.spreadsheet import csv_text
+from reports.rendering.terminal import diff_summary
 from reports.text import printable
 
 
@@ -47,6 +51,16 @@ def publish(sources: Sequence[Path], directory: Path, warn: Callable[[str], None
     }
     write_all(files, keep=sources)
     return directory / "index.html"
+
+
+def publish_diff(changes: Diff, markdown: Path | None, html: Path | None, keep: Sequence[Path]) -> None:
+    """Write `changes` to the files that are given, and to the terminal."""
+    renderings = ((markdown, diff_markdown), (html, diff_page))
+    write_all({path: render(changes) for path, render in renderings if path}, keep)
+    text = diff_summary(changes, width=shutil.get_terminal_size().columns, colour=sys.stdout.isatty())
+    # An encoding error would exit with 1, which reads as a regression.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def write_all(files: Mapping[Path, str], keep: Sequence[Path]) -> None:

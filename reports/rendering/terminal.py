@@ -47,7 +47,7 @@ def diff_summary(diff: Diff, *, width: int, colour: bool) -> str:
     parts: list[RenderableType] = [_notice(warning) for warning in diff.warnings]
     for comparison in diff.comparisons:
         parts += _comparison(comparison)
-    parts += [Text(), Text(diff.conclusion, "bold red" if diff.regressions else "bold")]
+    parts += [Text(), Text(diff.conclusion, "bold red" if diff.fails else "bold")]
     return _render(parts, width, colour)
 
 

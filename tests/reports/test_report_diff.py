@@ -32,6 +32,7 @@ def compare(tmp_path):
         (REFUSED, CRASH, [], "Regressions", 1),
         (PASS, KNOWN, [], "Regressions", 1),
         (KNOWN, CRASH, [], "Regressions", 1),
+        (replace(KNOWN, signs=["own input"]), replace(FAIL, signs=["zeros"]), [], "Regressions", 1),
         (PASS, FAIL, ["--allow-known"], "Regressions", 1),
         (PASS, KNOWN, ["--allow-known"], "Now known failures", 0),
         (PASS, REFUSED, [], "Lost support", 1),
@@ -57,8 +58,8 @@ def test_each_kind_of_change(compare, old, new, options, heading, status):
 
 @pytest.mark.parametrize(("old", "new"), [(PASS, PASS), (FAIL, FAIL), (FAIL, KNOWN), (SKIPPED, SKIPPED)])
 def test_the_same_behaviour_is_no_change(compare, old, new):
-    result = compare([old], [new])
-    assert "1 of them unchanged" in result.output
+    result = compare([STEADY, old], [STEADY, new])
+    assert "2 of them unchanged" in result.output
     assert result.exit_code == 0
 
 
@@ -98,6 +99,52 @@ def test_labels_and_backends_are_keys(tmp_path):
 
 def test_an_interrupted_side_is_pointed_out(compare):
     assert "New results: The run was interrupted" in compare([PASS, STEADY], [PASS], end="interrupted").output
+
+
+@pytest.mark.parametrize(
+    ("new", "fields", "why"),
+    [
+        ([], {}, "holds no results"),
+        ([SKIPPED], {}, "No case was run"),
+        ([SKIPPED], {"filters": ["--case x"]}, "No case was run"),
+        ([PASS], {"end": None}, "no end record"),
+        ([PASS], {"end": "interrupted"}, "was interrupted"),
+        ([PASS], {"end": "interrupted", "filters": ["--case x"]}, "was interrupted"),
+        ([PASS], {"end": "stopped"}, "stopped early"),
+        ([PASS], {"end": "aborted"}, "aborted"),
+        ([PASS], {"planned": 2}, "1 of 2 planned"),
+        ([PASS], {"left_out": 1}, "left out 1 case"),
+    ],
+)
+def test_new_results_that_are_empty_or_cut_short_fail(compare, tmp_path, new, fields, why):
+    compared = compare([PASS, STEADY], new, **fields)
+    for result in (compared, invoke(tmp_path / "absent", tmp_path / "new", "--missing-ok")):
+        conclusion = result.output.splitlines()[-1]
+        assert result.exit_code == 1
+        assert conclusion.startswith("The new results are incomplete.") and why in conclusion
+
+
+def test_a_new_file_that_is_cut_off_fails(tmp_path):
+    (tmp_path / "new").write_bytes(encode([PASS, STEADY])[:-200])
+    result = invoke(write(tmp_path / "old", [PASS, STEADY]), tmp_path / "new")
+    assert result.exit_code == 1
+    assert "cut off at line 3" in result.output
+
+
+def test_a_shard_that_is_missing_among_others_fails(tmp_path):
+    (tmp_path / "new").write_bytes(encode([PASS], shard=[1, 3]) + encode([STEADY], shard=[3, 3]))
+    assert invoke(write(tmp_path / "old", [PASS, STEADY]), tmp_path / "new").exit_code == 1
+
+
+@pytest.mark.parametrize("fields", [{"filters": ["--case allreduce/*"]}, {"shard": [1, 2]}])
+def test_a_selection_is_compared_on_what_it_selected(compare, tmp_path, fields):
+    files = tmp_path / "diff.md", tmp_path / "diff.html"
+    result = compare([PASS, STEADY], [PASS], "--strict", "--markdown", files[0], "--html", files[1], **fields)
+    assert result.exit_code == 0
+    for text in (result.output, *(path.read_text() for path in files)):
+        assert "Not compared: 1 of the 2 earlier cases" in text
+        assert "No regressions" not in text and "Disappeared" not in text
+    assert compare([PASS, STEADY], [FAIL], **fields).exit_code == 1
 
 
 @pytest.mark.parametrize("old", ["absent", "."])

@@ -71,6 +71,7 @@ def test_shards_merge_into_the_same_report_as_one_run(run):
         ({"end": "stopped"}, "stopped early"),
         ({"end": "aborted"}, "aborted"),
         ({"planned": 9}, "incomplete"),
+        ({"left_out": 7}, "gave up on a backend and left out 7 cases"),
         ({"filters": ["-k", "allreduce"]}, "filtered, so it covers only part of its profile: -k allreduce"),
         ({"shard": [2, 4]}, "only shard 2 of 4"),
     ],

@@ -100,6 +100,13 @@ def test_the_badge_is_green_only_for_a_whole_clean_run(tmp_path, records, end, w
     assert ("#1a7f37" in (tmp_path / "badge.svg").read_text()) == green
 
 
+def test_a_run_that_left_cases_out_is_partial_in_every_rendering(tmp_path):
+    publish([write(tmp_path / "results.jsonl", [case()], left_out=7)], tmp_path)
+    texts = [(tmp_path / name).read_text() for name in ("index.html", "summary.md")]
+    assert all("left out 7 cases" in text for text in [*texts, summary([tmp_path], width=80, colour=False)])
+    assert "partial run" in (tmp_path / "badge.svg").read_text()
+
+
 def test_the_terminal_shows_the_matrix_then_the_findings(tmp_path):
     records = [replace(r, known=r.verdict == "hang", reason="no timeout") for r in faulty_suite()]
     text = summary([write(tmp_path / "results.jsonl", records)], width=80, colour=False)
