@@ -67,18 +67,19 @@ def run(context: click.Context) -> None:
     metavar="DIR",
     help="where each night's results are kept",
 )
+@click.option("--accept", is_flag=True, help="take this run's regressions as the new baseline")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[OPTIONS OF RUN]")
-def nightly(nights: Path, arguments: tuple[str, ...]) -> None:
-    """Run the nightly profile, compare it with the night before, and report the trend.
+def nightly(nights: Path, accept: bool, arguments: tuple[str, ...]) -> None:
+    """Run the nightly profile, compare it with the earlier nights, and report the trend.
 
-    It exits like `run`, and with 1 also on a regression.
+    It exits like `run`, and with 1 also on a regression, every night until that is fixed or accepted.
     """
     require_linux()
     from conformance.cli.nightly import night
     from conformance.pool.cluster import launched_run
 
     given = ["--profile=nightly", *arguments]
-    sys.exit(launched_run(lambda: night(lambda: _pytest(given), _report_directory(given), nights)))
+    sys.exit(launched_run(lambda: night(lambda: _pytest(given), _report_directory(given), nights, accept)))
 
 
 def _report_directory(arguments: list[str]) -> Path:

@@ -85,6 +85,8 @@ class Diff:
     comparisons: list[Comparison]
     #: Why the new results are empty or cut short. Any such reason fails the diff.
     gaps: list[str]
+    #: True where the user has taken the regressions as the new baseline.
+    accepted: bool = False
 
     @property
     def regressions(self) -> int:
@@ -92,7 +94,7 @@ class Diff:
 
     @property
     def fails(self) -> bool:
-        return bool(self.regressions or self.gaps)
+        return bool(self.gaps or (self.regressions and not self.accepted))
 
     @property
     def conclusion(self) -> str:
@@ -100,7 +102,9 @@ class Diff:
         uncompared = sum(each.uncompared for each in self.comparisons)
         parts = ["The new results are incomplete.", *self.gaps[:3]] if self.gaps else []
         if self.regressions:
-            parts.append(f"{plural(self.regressions, 'case')} regressed.")
+            parts.append(
+                f"{plural(self.regressions, 'case')} regressed{', which was accepted' * self.accepted}."
+            )
         elif not compared:
             parts.append("Nothing was compared.")
         elif not uncompared and not self.gaps:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reports.analysis.changes import Diff
 from reports.analysis.model import assess
-from reports.reading.files import ResultsError, has_results, locate, read_all
+from reports.reading.files import ResultsError, Run, has_results, locate, read_all
 from reports.rendering.badge import badge
 from reports.rendering.markdown import diff_markdown, report_markdown
 from reports.rendering.page import diff_page, report_page
@@ -42,6 +42,11 @@ def publish(sources: Sequence[Path], directory: Path, warn: Callable[[str], None
         for run in runs:
             for warning in run.warnings:
                 warn(warning)
+    return publish_runs(runs, directory, keep=sources)
+
+
+@_without_cycle_collection()
+def publish_runs(runs: Sequence[Run], directory: Path, keep: Sequence[Path]) -> Path:
     report = assess(runs)
     files = {
         directory / "index.html": report_page(report),
@@ -49,7 +54,7 @@ def publish(sources: Sequence[Path], directory: Path, warn: Callable[[str], None
         directory / "results.csv": csv_text(report),
         directory / "badge.svg": badge(report),
     }
-    write_all(files, keep=sources)
+    write_all(files, keep)
     return directory / "index.html"
 
 
@@ -70,11 +75,11 @@ def write_all(files: Mapping[Path, str], keep: Sequence[Path]) -> None:
         if path.exists() and any(path.samefile(each) for each in inputs):
             raise ResultsError(printable(f"{path}: this is an input, and would be overwritten"))
     for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _write(path, text.encode("utf-8", "backslashreplace"))
+        write_whole(path, text.encode("utf-8", "backslashreplace"))
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     if path.is_symlink() or (path.exists() and not path.is_file()):
         # A link or a pipe, such as /dev/stdout, must be written to and not replaced.
         path.write_bytes(content)
