@@ -13,8 +13,7 @@ from synthetic_results import HOSTILE, case, encode, failed, faulty_suite, hosti
 
 from reports.commands import diff, report
 from reports.records import RankEvidence
-from reports.rendering import markdown
-from reports.rendering.payload import payload
+from reports.rendering import markdown, payload
 from reports.rendering.publish import publish
 from reports.rendering.terminal import summary
 from reports.text import printable
