@@ -87,7 +87,7 @@ def read_options(given: Mapping[str, Any], slots: int = 0) -> Options:
         exclude=many("--exclude", str.lower),
         no_faults=bool(given.get("no_faults")),
         shard=one("--shard", _shard, ()),
-        repeat=one("--repeat", whole_number, 1),
+        repeat=one("--repeat", _repeat, 1),
         require=many("--require", _advisory),
         timeout_scale=one("--timeout-scale", _scale, 1.0),
         preload=many("--preload", str),
@@ -100,13 +100,19 @@ def read_options(given: Mapping[str, Any], slots: int = 0) -> Options:
 
 
 def report_directory(given: Mapping[str, Any]) -> Path:
-    return Path(given.get("report_dir") or "conformance-report").expanduser().absolute()
+    return Path(given.get("report_dir") or "conformance-report").expanduser().resolve()
 
 
 def _profile(text: str) -> str:
     if text.strip().lower() not in PROFILES:
         raise ValueError(f"{text!r} is none of {', '.join(PROFILES)}")
     return text.strip().lower()
+
+
+def _repeat(text: str) -> int:
+    if whole_number(text) > 10**6:
+        raise ValueError(f"{text!r} is more than 1000000")
+    return int(text)
 
 
 def _scale(text: str) -> float:

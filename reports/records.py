@@ -140,7 +140,7 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
     signs: list[str] = []
     #: Why a known failure is excused.
     reason: str = ""
-    #: True where `--require` made one of the advisories a failure. That failure can be `known` too.
+    #: True where `--require` made one of the advisories a failure.
     required: bool = False
     note: str = ""
     #: The command that runs the case again. Absent for a plain pass.
@@ -157,10 +157,12 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
     counterexample: dict[str, Any] | None = None
     #: Records with the same value ran on the same rank processes, in file order.
     pool: str = ""
+    #: Each of the advisories that `--require` made a failure is listed as a known failure.
+    required_known: bool = False
 
     @property
     def unexpected(self) -> bool:
-        return (self.required or self.verdict in FAILING) and not self.known
+        return (self.required and not self.required_known) or (self.verdict in FAILING and not self.known)
 
 
 class EndRecord(Struct, tag="end", tag_field="type"):

@@ -17,7 +17,7 @@ from conformance.suite import catalog
 
 
 def node(name, *cards):
-    return Node(name, "", "", devices={"cuda": list(cards)})
+    return Node(name, "", "", devices={"cuda": list(cards)}, memory=2**40)
 
 
 @pytest.fixture(autouse=True)

@@ -29,6 +29,11 @@ FAILING = [
     "broadcast/autograd-float32-group_tail/cpu/w3",
     "alltoall/autograd-float32-group_tail/cpu/w3",
     "reduce/sum-complex64-conjugate/cpu/w2",
+    "allgather/stacked-float32/cpu/w2",
+    "reduce_scatter/stacked-sum-float32/cpu/w2",
+    "allgather/ragged-float32/cpu/w2",
+    "allreduce/autograd_functional-avg-float32/cpu/w2",
+    "reduce_scatter/single_coalesced-autograd_functional-sum-float32/cpu/w2",
 ]
 PASSING = [
     "allreduce/avg-bfloat16-64kib-random/cpu/w3",
@@ -71,7 +76,7 @@ def test_the_script_fails_exactly_when_the_case_does(gloo, tmp_path, case_id):
         "pass": "right on every rank",
         "fail": "  actual   ",
         "crash": "signal SIGSEGV",
-        "error": record.message.rpartition(": ")[2][:20],
+        "error": record.message.splitlines()[0].rpartition(": ")[2][:20],
     }
     assert shown[record.verdict] in script.stdout + script.stderr, script.stderr
     assert (script.returncode == 0) == (record.verdict == "pass")

@@ -11,7 +11,7 @@ from conformance import Capabilities
 from conformance.adapter.registry import normalise
 from conformance.errors import UsageError
 from conformance.flags import FLAGS, backend_specs, destination, read_options
-from conformance.judge.verdict import Judgement, Problem
+from conformance.judge.judgement import Judgement, Problem
 from conformance.known.capability_files import measured, read_capabilities, signature_of
 from conformance.known.failure_files import applicable, read_entries
 from conformance.known.failures import Entry, KnownFailures

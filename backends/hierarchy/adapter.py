@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from math import gcd
@@ -42,6 +43,10 @@ class Hierarchy(Adapter):
         own = Path(__file__).with_name("hierarchy.toml")
         self.known_failures = (own, *dict.fromkeys((*_files(inner), *_files(outer))))
         self._connections = ExitStack()
+        # The report shows an adapter's `begin_case`, so there is one only if a level has one.
+        hooks = dict.fromkeys(level.begin_case for level in self.levels)
+        if resets := [hook for hook in hooks if getattr(hook, "__func__", None) is not Adapter.begin_case]:
+            self.begin_case = _in_turn(resets)  # type: ignore[method-assign]
 
     def describe(self) -> Library:
         """A run records torch's version in any case, so it is the other library that is named."""
@@ -99,15 +104,20 @@ class Hierarchy(Adapter):
         self._connections.callback(adapter.disconnect)
         return adapter.connect(replace(rendezvous, address=address))
 
-    def begin_case(self) -> None:
-        for level in dict.fromkeys(self.levels):
-            level.begin_case()
-
     def disconnect(self) -> None:
         self._connections.close()
 
     def is_disconnection(self, error: BaseException) -> bool:
         return any(level.is_disconnection(error) for level in self.levels)
+
+
+def _in_turn(hooks: list[Callable[[], None]]) -> Callable[[], None]:
+    def call_all() -> None:
+        for hook in hooks:
+            hook()
+
+    call_all.__doc__ = hooks[0].__doc__
+    return call_all
 
 
 def _files(adapter: Adapter) -> tuple[Path, ...]:

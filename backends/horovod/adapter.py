@@ -63,7 +63,9 @@ class Horovod(Adapter):
         ),
         promises=("async", "concurrent_groups", "recreate"),
         group_order="sorted",
+        # Horovod's own tests expect both factors. They cancel in an allgather of a reducescatter.
         averaged_gradients=("allgather", "broadcast"),
+        multiplied_gradients=("reduce_scatter",),
         fault_model="raises",
     )
 
@@ -97,10 +99,13 @@ class Horovod(Adapter):
         hvd.shutdown()
 
     def begin_case(self) -> None:
+        """It restarts Horovod's count of calls; otherwise a call on a sub-group hangs every later unnamed call.
+
+        Horovod names an unnamed call, as every backward pass is, by that count. A call on a sub-group leaves
+        the counts of its members ahead for good. A program cannot reset it, since the function is private.
+        """
         import horovod.torch as hvd
 
-        # Horovod names backward passes by a count of the process's calls. A call on a sub-group leaves the
-        # counts of its members ahead for good, which would hang later cases. This restarts the count.
         hvd.mpi_ops.mpi_lib.horovod_torch_reset()
 
     def new_group(self, request: GroupRequest) -> Group:

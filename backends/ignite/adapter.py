@@ -45,7 +45,11 @@ class _Ignite(Adapter):
     library = "ignite"
     install = "pip install 'collective-conformance[ignite]'"
     imports: tuple[str, ...] = ("ignite.distributed", "backends.ignite")
-    underneath: Adapter
+
+    def __init__(self, underneath: Adapter) -> None:
+        super().__init__()
+        self.underneath = underneath
+        self.begin_case = underneath.begin_case  # type: ignore[method-assign]
 
     def describe(self) -> Library:
         self.underneath.describe()
@@ -67,9 +71,6 @@ class _Ignite(Adapter):
 
         self.underneath.disconnect()
         idist.sync()
-
-    def begin_case(self) -> None:
-        self.underneath.begin_case()
 
     def free_group(self, group: Group) -> None:
         assert isinstance(group, IgniteSubGroup)
@@ -105,11 +106,11 @@ class IgniteGloo(_Ignite):
         promises=("concurrent_groups", "isolated_groups", "recreate"),
         group_order="sorted",
         fault_model="raises",
+        serial_after_shutdown=True,
     )
 
     def __init__(self) -> None:
-        super().__init__()
-        self.underneath = Gloo()
+        super().__init__(Gloo())
 
     def new_group(self, request: GroupRequest) -> Group:
         import ignite.distributed as idist
@@ -146,11 +147,11 @@ class IgniteHorovod(_Ignite):
         promises=("recreate",),
         group_order="sorted",
         fault_model="raises",
+        serial_after_shutdown=True,
     )
 
     def __init__(self) -> None:
-        super().__init__()
-        self.underneath = Horovod()
+        super().__init__(Horovod())
 
     def new_group(self, request: GroupRequest) -> Group:
         import ignite.distributed as idist

@@ -93,6 +93,8 @@ class Mpi(Adapter):
         promises=("async", "tags", "any_source", "concurrent_groups"),
         fault_model="ends_job",
         slow_start=True,
+        # A non-member holds COMM_NULL, and MPI calls its use erroneous.
+        non_members_may_call=False,
     )
 
     def describe(self) -> Library:

@@ -101,7 +101,7 @@ class _Receipt(_Requests):
 
 
 class MpiGroup(Group):
-    """A communicator. A rank that is not a member holds `COMM_NULL`, on which every call raises."""
+    """A communicator. A rank that is not a member holds `COMM_NULL`."""
 
     def __init__(self, comm: Any) -> None:
         self.comm = comm

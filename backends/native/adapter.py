@@ -16,13 +16,20 @@ from backends.interfaces import keep_on_loopback
 from backends.native.calls import NativeGroup
 from backends.native.source_text import script
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
+from conformance.spec.axes import AXES
+from conformance.spec.collectives import MIXED_OPS
 
 KNOWN = Path(__file__).parent
 
-_OTHER_APIS = Support(op=ANY, form=ANY, api=ANY, dtype=("float32", "float64"), mode=ANY, scope=ANY)
+#: Spelled out, because an adapter must have the method of each call that it names.
+_OPS = (*MIXED_OPS, "data_parallel")
+_FORMS, _APIS = AXES["form"].values, ("plain", "object", "functional", "autograd", "autograd_functional")
+_OTHER_APIS = Support(_OPS, _FORMS, _APIS, ("float32", "float64"), ("sum", "avg"), mode=ANY, scope=ANY)
 _NOT_IN_TORCH = (
     Refusal(api=("autograd_local",)),
     Refusal(op=("allreduce",), api=("object",)),
+    Refusal(op=("allgather",), form=("ragged",), api=("autograd",)),
+    Refusal(op=("reduce_scatter",), form=("single",), api=("autograd",)),
     Refusal(form=("self",)),
 )
 
@@ -129,11 +136,7 @@ class Gloo(C10d):
         ),
         refuses=(
             *_NOT_IN_TORCH,
-            Refusal(form=("stacked",)),
-            Refusal(op=("allgather",), form=("ragged", "zerosplit")),
             Refusal(op=("allgather",), form=("single",), api=("autograd",)),
-            Refusal(op=("alltoall",), form=("ragged",)),
-            Refusal(op=("reduce_scatter",), form=("single_coalesced",), api=("autograd_functional",)),
             Refusal(op=("gather",), dtype=COMPLEX),
         ),
         promises=C10d.capabilities.promises,

@@ -83,7 +83,7 @@ class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     exclusive_devices: bool = False
     #: Whether a sub-group's members are numbered in the order `given`, or `sorted` by world rank.
     group_order: Literal["given", "sorted"] = "given"
-    #: The collectives whose backward is documented to divide the adjoint by the group's size.
+    #: The collectives whose backward is meant to divide the adjoint by the group's size.
     averaged_gradients: tuple[str, ...] = ()
     #: When a peer is lost, a call `raises`; or the library `swallows` the error and reports it through
     #: `Group.error`; or it `ends_job`, and has no timeouts. With `none`, faults are not injected.
@@ -95,6 +95,29 @@ class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     #: Starting ranks takes seconds. Cases that restart ranks then run less often: faults and misuse move up
     #: one profile, and calls that match `refuses` move to nightly.
     slow_start: bool = False
+    #: The collectives whose backward is meant to multiply the adjoint by the group's size.
+    multiplied_gradients: tuple[str, ...] = ()
+    #: If false, a call by a rank outside the group is the caller's error, and is not tried.
+    non_members_may_call: bool = True
+    #: Once the world is shut down, each process is a world of one.
+    serial_after_shutdown: bool = False
+
+    def gradient_scale(self, op: str, size: int) -> float:
+        return 1 / size if op in self.averaged_gradients else size if op in self.multiplied_gradients else 1
+
+    def names(self, signature: Mapping[str, str]) -> bool:
+        """Whether a call is declared by its name, so that the adapter must have its method.
+
+        `ANY` names only the plain form and API of the core collectives. Beyond those it means whatever exists.
+        """
+        implied = {"op": CORE, "form": ("plain",), "api": ("plain",)}
+        return not self.refused(signature) and any(
+            rule.matches(signature)
+            and all(
+                signature[a] in (*getattr(rule, a), *implied[a]) for a in implied.keys() & signature.keys()
+            )
+            for rule in self.supports
+        )
 
     def refused(self, signature: Mapping[str, str]) -> bool:
         return any(rule.matches(signature) for rule in self.refuses)

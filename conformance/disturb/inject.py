@@ -13,7 +13,12 @@ from conformance.protocol.trace import Phase
 
 
 class Missed(Exception):
-    """The fault did not run_with_fault where the case says."""
+    """The fault missed the moment that the case names."""
+
+    def __init__(self, text: str, phase: Phase | None = None) -> None:
+        super().__init__(text)
+        #: Where the library itself failed to carry the fault out, to be judged with the rest.
+        self.phase = phase
 
 
 @dataclass
@@ -61,14 +66,13 @@ def _end_interpreter(injection: Injection, what: Literal["exit", "raise"]) -> No
 
 
 def _withdraw(injection: Injection, what: Literal["abort", "disconnect"]) -> None:
-    for answer in injection.order(what).answers.values():
-        if any(outcome.absent for outcome in answer.outcomes):
-            raise NotImplementedError(f"the adapter has no {what}")
-        if answer.state == "hung" or answer.raised:
-            errors = "".join(outcome.error for outcome in answer.outcomes)
-            raise Missed(
-                f"rank {answer.process}'s {what} {f'raised {errors}' if errors else 'did not return'}"
-            )
+    phase = injection.order(what)
+    answers = phase.answers.values()
+    if any(outcome.absent for answer in answers for outcome in answer.outcomes):
+        raise NotImplementedError(f"the adapter has no {what}")
+    ends_job = injection.pool.target.capabilities.fault_model == "ends_job"
+    if any(a.state == "hung" or a.raised or (a.state == "died" and not ends_job) for a in answers):
+        raise Missed(f"the victim's {what} failed", phase)
 
 
 def _connections(pool: Pool, processes: tuple[int, ...]) -> set[tuple[str, str]]:

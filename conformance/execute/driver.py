@@ -57,6 +57,7 @@ class Driver:
         self.baseline: dict[int, dict[str, int]] = {}
         self.first_address = ""
         self.uuid = 0
+        pool.measure_after = min(1.0, deadlines.timeout / 10)
 
     def begin(self) -> None:
         """Set the ranks of a formed world going on a case of one call. `run` then collects their answers."""
@@ -74,6 +75,7 @@ class Driver:
             pass
         except Missed as missed:
             self.trace.missed = str(missed)
+            self.trace.phases[-1:-1] = [missed.phase] if missed.phase else []
         except CannotRunHere as reason:
             self.trace.skipped = str(reason)
         if not self.disruptive and self.intact and any(isinstance(s, MakeGroup) for s in self.case.steps):
@@ -105,7 +107,7 @@ class Driver:
 
     def _phase(self, what: str, deadline: float | None = None) -> Phase:
         if deadline is None:
-            lenient = self.condition in ("broken", "unformed", "left") or self._may_hang
+            lenient = self.condition in ("broken", "unformed", "misused", "left") or self._may_hang
             deadline = (
                 self.deadlines.timeout + self.deadlines.slack
                 if lenient and self.disruptive
@@ -230,7 +232,7 @@ class Driver:
             answers = self._do("handle", step, members).answers
             handles = [answers[process].outcomes[0].text for process in members]
         if form.reuse_uuid:
-            self.condition = "unformed"
+            self.condition = "misused"
         phase = self._join("reconfigure", form, step, members, address, handles)
         if form.reuse_uuid and not any(answer.raised for answer in phase.answers.values()):
             self.condition = "recovered"

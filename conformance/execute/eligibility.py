@@ -1,7 +1,5 @@
 """Whether a case is tried at all."""
 
-import psutil
-
 from conformance.adapter.capabilities import Capabilities
 from conformance.generate.signatures import largest_buffer, promises_of
 from conformance.pool.placement import slots_of
@@ -38,6 +36,8 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
         needed.append("recreate")
     if missing := sorted(set(needed) - set(capabilities.promises)):
         return f"the adapter does not promise {', '.join(missing)}"
+    if any(call.outsiders for call in case.calls) and not capabilities.non_members_may_call:
+        return "the library forbids a non-member to make the call"
     if any(form.style != "recreate" for form in forms) and capabilities.reconfigure == "none":
         return "the library cannot reconfigure a world in place"
     if any(form.reuse_uuid or not form.ordered for form in forms) and capabilities.reconfigure != "handles":
@@ -55,15 +55,11 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
 
 def not_possible(case: Case, target: Target) -> str:
     """Why these machines cannot run this case, or an empty string."""
-    processes = process_count(case)
+    processes, size = process_count(case), largest_buffer(case)
     exclusive = case.device != "cpu" and target.capabilities.exclusive_devices
     if exclusive and processes > (cards := len(slots_of(target.nodes, case.device))):
         return f"it needs {processes} {case.device} devices, and there are {cards}"
-    if (size := largest_buffer(case)) > 2**24:
-        needed = -(-processes // len(target.nodes)) * (RANK_BYTES + COPIES * size)
-        memory = min(node.memory or psutil.virtual_memory().total for node in target.nodes)
-        if needed > 0.8 * memory:
-            return (
-                f"it needs about {needed / 2**30:.0f} GiB of memory, and there are {memory / 2**30:.0f} GiB"
-            )
+    needed = -(-processes // len(target.nodes)) * (RANK_BYTES + COPIES * size)
+    if needed > 0.8 * (total := min(node.memory for node in target.nodes)):
+        return f"it needs about {needed / 2**30:.1f} GiB of memory, and there are {total / 2**30:.1f} GiB"
     return ""

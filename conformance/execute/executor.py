@@ -1,13 +1,15 @@
 """Running one case to its verdict: check that it can run, probe its calls, try it, and perhaps try again."""
 
 import contextlib
+from collections import Counter
 
 from conformance.execute.eligibility import not_offered, not_possible
 from conformance.execute.probing import Prober
-from conformance.execute.retry import after_retry, retry_clause
+from conformance.execute.refusals import Refusals
+from conformance.execute.retry import after_retry, should_retry
 from conformance.execute.warm_ranks import Result, WarmRanks
 from conformance.generate.signatures import largest_buffer
-from conformance.judge.verdict import Judgement
+from conformance.judge.judgement import Judgement
 from conformance.known.failures import KnownFailures
 from conformance.options import Options
 from conformance.pool.placement import locked
@@ -18,6 +20,8 @@ from conformance.spec.case import Case
 LARGE = 8 * 2**20
 #: How often a fault is injected before a case in which it keeps missing its moment is skipped.
 FAULT_ATTEMPTS = 4
+#: How many failures of one collective and clause are retried only to learn whether they repeat.
+RETRIES = 5
 
 
 class Executor:
@@ -27,7 +31,9 @@ class Executor:
         self.capabilities = target.capabilities
         self.known = KnownFailures(target.known)
         self.ranks = WarmRanks(target, options, self.known)
-        self._prober = Prober(self.ranks)
+        self._prober = Prober(self.ranks, self._try)
+        self._refusals = Refusals(self.ranks)
+        self._retries: Counter[tuple[str, str]] = Counter()
 
     def close(self) -> None:
         self.ranks.close()
@@ -39,12 +45,15 @@ class Executor:
         if reason := not_possible(case, self.target):
             return Result(case, Judgement(skipped=reason))
         self.ranks.import_for([case])
-        runnable = self._prober.runnable(case) if len(case.steps) > 1 else case
-        if isinstance(runnable, str):
-            return Result(case, Judgement(refusal=runnable))
-        large = self.large_lock and largest_buffer(runnable) >= LARGE
+        result = self._prober.probe(case, seed) if len(case.steps) > 1 else Result(case, Judgement())
+        if result.judgement.refusal:
+            return result
+        in_trials = result.judgement.problems + result.judgement.advisories
+        large = self.large_lock and largest_buffer(result.case) >= LARGE
         with locked(self.large_lock) if large else contextlib.nullcontext():
-            return self._try(runnable, seed, short_deadline or self.known.expects_hang(runnable))
+            result = self._try(result.case, seed, short_deadline)
+        result.judgement.add(in_trials)
+        return result
 
     def begin(self, case: Case, seed: int) -> None:
         """Let warm ranks start on the next case, if it is one small call, while the last one is recorded."""
@@ -52,14 +61,19 @@ class Executor:
         if small and not (not_offered(case, self.capabilities) or not_possible(case, self.target)):
             self.ranks.begin(case, seed)
 
-    def _try(self, case: Case, seed: int, short_deadline: bool) -> Result:
-        after_failure = self.ranks.after_failure and self.ranks.fit(case)
+    def _try(self, case: Case, seed: int, short_deadline: bool = False) -> Result:
+        history = list(self.ranks.history) if self.ranks.fit(case) else []
+        short = short_deadline or self.known.expects_hang(case)
         for attempt in range(FAULT_ATTEMPTS):
-            first = self.ranks.attempt(case, seed, short_deadline, stretch=max(attempt, 1))
+            first = self.ranks.attempt(case, seed, short, stretch=max(attempt, 1))
             if not (first.trace and first.trace.missed) or first.judgement.problems:
                 break
-        excused = bool(self.known.excuses(case, first.judgement))
-        clause = retry_clause(first.judgement, case.disruptive, after_failure, excused)
-        if short_deadline or not clause:
+        self._refusals.check(first, seed)
+        unexpected = self.known.unexcused(case, first.judgement)
+        if short_deadline or not should_retry(unexpected, history):
             return first
-        return after_retry(first, self.ranks.attempt(case, seed, False, stretch=3), clause)
+        self._retries[kind := (case.op, unexpected[0].clause)] += 1
+        if self._retries[kind] > RETRIES and not all(problem.starved for problem in unexpected):
+            return first
+        self.ranks.replace()
+        return after_retry(first, self.ranks.attempt(case, seed, short, stretch=3), self.known, history)

@@ -5,8 +5,9 @@ from typing import Literal
 
 from conformance.execute.driver import Driver
 from conformance.generate.calls import plan_of
+from conformance.generate.ids import case_of
 from conformance.generate.signatures import signature
-from conformance.judge.verdict import Judgement, Problem, judge
+from conformance.judge.judgement import Judgement, Problem, seen_in
 from conformance.known.failures import KnownFailures
 from conformance.protocol.messages import Outcome
 from conformance.spec.axes import Call
@@ -15,10 +16,12 @@ from conformance.spec.case import Case, FreeGroup, MakeGroup
 _CHECKS = (Call("allreduce"), Call("allgather"), Call("broadcast"), Call("alltoall", "single"))
 
 
-def _may_have_left_a_message(case: Case, errors: list[Outcome]) -> bool:
-    """A send that went through while its receive was refused would be the next case's message."""
+def _out_of_step(driver: Driver, errors: list[Outcome]) -> bool:
+    """Whether some ranks made a call that others refused. What they sent would be taken for the next call's."""
+    case, steps = driver.case, {outcome.step for outcome in errors}
     if not any(call.collective.point_to_point for call in case.calls):
-        return False
+        made = (o for answer in driver.trace.answers for o in answer.outcomes if o.start and not o.error)
+        return any(outcome.step in steps for outcome in made)
     call, size = case.calls[0], case.world_size
     if len(case.steps) > 1 or any(outcome.midway for outcome in errors):
         return True
@@ -43,21 +46,24 @@ def state_of_ranks(
         return "sound"
     if judgement.problems and not known.excuses(case, judgement):
         return "spoiled"
-    return "spoiled" if errors and _may_have_left_a_message(case, [o for _, o in errors]) else "doubtful"
+    return "spoiled" if errors and _out_of_step(driver, [o for _, o in errors]) else "doubtful"
 
 
-def passes_health_check(driver: Driver, judgement: Judgement) -> bool:
-    """Make one more call on the group. It is a declared one, so that the check itself cannot be refused."""
+def health_check(driver: Driver) -> Driver | None:
+    """One more call on the group. It is a declared one, so that the check itself cannot be refused."""
     case, capabilities = driver.case, driver.pool.target.capabilities
-    for call in _CHECKS:
-        check = Case("health", call.op, case.world_size, (call,), case.device)
-        if capabilities.declares(signature(check, call)):
-            deadlines = replace(driver.deadlines, silence=driver.deadlines.silence / 6)
-            again = Driver(driver.pool, check, driver.seed, deadlines)
-            health = judge(again.run(), capabilities)
-            all_refused = sum(answer.raised for answer in driver.trace.answers) == case.world_size
-            if all_refused and health.problems and not judgement.problems:
-                text = f"the next {call.op} on the group went wrong: {health.problems[0].text}"
-                judgement.advisories.append(Problem("pass", "refusal.group_works", 0, 0, text))
-            return health.verdict == "pass" and again.intact
-    return False
+    call = next((call for call in _CHECKS if capabilities.declares(signature(case, call))), None)
+    deadlines = replace(driver.deadlines, silence=driver.deadlines.silence / 6)
+    if not call:
+        return None
+    return Driver(driver.pool, case_of(call, case.world_size, case.device), driver.seed, deadlines)
+
+
+def after_health_check(check: Case, health: Judgement) -> list[Problem]:
+    """What the check adds to the case before it: wrong data and crashes as they are, the rest as an advisory."""
+    grave = [problem for problem in health.problems if problem.verdict in ("fail", "crash")]
+    if grave or not health.problems:
+        return seen_in(check, f"the health check after it, {check.id}", grave + health.advisories)
+    first = health.problems[0]
+    text = f"the next {check.op} on the group went wrong: {first.text}"
+    return [] if first.starved else [first._replace(clause="refusal.group_works", text=text, elsewhere=check)]

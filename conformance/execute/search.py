@@ -16,7 +16,8 @@ from msgspec.structs import replace
 from conformance.execute.executor import Executor
 from conformance.execute.warm_ranks import Result
 from conformance.generate import strategies
-from conformance.judge.verdict import Judgement, Problem
+from conformance.generate.ids import case_of
+from conformance.judge.judgement import Judgement, Problem, seen_in
 from conformance.spec.case import Case, MakeGroup, Step
 from conformance.spec.clauses import SEVERITY
 from conformance.suite.catalog import costs_a_restart
@@ -33,8 +34,8 @@ class Found:
     result: Result
     #: The seed of the inputs, and of the search itself.
     seed: int
-    #: Every clause that some example broke unexpectedly.
-    broken: list[str] = field(default_factory=list)
+    #: Every unexpected problem of every example.
+    problems: list[Problem] = field(default_factory=list)
 
 
 class _StopSearch(BaseException):
@@ -83,13 +84,16 @@ class Search:
         self.depth = case.axes["depth"]
         self.seed = secrets.randbelow(2**32) if self.depth == "deep" else seed
         self.tried: dict[Steps, Result] = {}
+        #: Of whether the library has sub-groups.
+        self.trial = Result(case, Judgement())
 
     def _strategy(self) -> tuple[st.SearchStrategy[Steps], int] | str:
         case, capabilities = self.case, self.executor.capabilities
         calls, programs, schedules = EXAMPLES[self.depth]
         if case.op == "programs":
-            trial = replace(case, id="trial", steps=(MakeGroup(1, (0,)),))
-            subgroups = self.executor.run(trial, 0).judgement.verdict != "unsupported"
+            steps = (MakeGroup(1, (0,)),)
+            self.trial = self.executor.run(replace(case, steps=steps), self.seed)
+            subgroups = self.trial.judgement.verdict != "unsupported"
             return strategies.programs(case.world_size, subgroups), programs
         if case.op != "schedules":
             return strategies.single_calls(case.op, case.world_size), calls
@@ -112,10 +116,7 @@ class Search:
         return self.executor.run(case, self.seed, short_deadline)
 
     def _unexpected(self, result: Result) -> list[Problem]:
-        known, judgement = self.executor.known, result.judgement
-        return [
-            problem for problem in judgement.problems if not known.excusing(result.case, judgement, problem)
-        ]
+        return self.executor.known.unexcused(result.case, result.judgement)
 
     def run(self) -> Found:
         prepared = self._strategy()
@@ -134,13 +135,21 @@ class Search:
         failures = [
             (steps, found) for steps, result in self.tried.items() if (found := self._unexpected(result))
         ]
-        if not failures:
-            return Found(self._summary(), self.seed)
-        steps, problems = min(failures, key=lambda failure: SEVERITY[failure[1][0].clause])
-        broken = sorted(
-            {problem.clause for _, found in failures for problem in found}, key=SEVERITY.__getitem__
-        )
-        return Found(self._shrunk(*prepared, steps, problems[0]), self.seed, broken)
+        surveyed = [self.trial, *self.tried.values()]
+        if failures:
+            steps, problems = min(failures, key=lambda failure: SEVERITY[failure[1][0].clause])
+            result = self._shrunk(*prepared, steps, problems[0])
+        else:
+            result = self._summary()
+        result.judgement.add(seen_in(self.trial.case, "a trial of sub-groups", self._unexpected(self.trial)))
+        for example in surveyed:
+            # One example of each advisory is enough.
+            known = {advisory.clause for advisory in result.judgement.advisories}
+            fresh = {each.clause: each for each in example.judgement.advisories if each.clause not in known}
+            result.judgement.add(
+                seen_in(example.case, f"the example {_describe(example.case)}", fresh.values())
+            )
+        return Found(result, self.seed, [problem for each in surveyed for problem in self._unexpected(each)])
 
     def _summary(self) -> Result:
         verdicts = [result.judgement.verdict for result in self.tried.values()]
@@ -182,11 +191,23 @@ class Search:
                 raise _StillFails
 
         explore(strategy, self.seed, count, shrink)
-        self.executor.ranks.end()
-        if smallest and same(confirmed := self._run(smallest[0])):
-            confirmed.notes.append(
-                f"found by search, and shrunk from {len(first)} steps to {len(smallest[0])}"
-            )
+        self.executor.ranks.replace()
+        confirmed = self._run(smallest[0] if smallest else first)
+        failed = [each for each in self.tried.values() if self._unexpected(each)]
+        found = f"found by search, in {len(failed)} of {len(self.tried)} examples"
+        if smallest and same(confirmed):
+            confirmed.notes.append(f"{found}, and shrunk from {len(first)} steps to {len(smallest[0])}")
             return confirmed
-        original.notes.append("found by search; it did not repeat on fresh ranks, and is kept as first seen")
+        # The fault comes and goes, so each time that it was seen is evidence of its own.
+        for other in (each for each in (*failed, confirmed) if each is not original):
+            original.judgement.add(
+                seen_in(other.case, f"the example {_describe(other.case)}", self._unexpected(other))
+            )
+        original.notes.append(f"{found}; it did not repeat on fresh ranks, and is kept as first seen")
         return original
+
+
+def _describe(case: Case) -> str:
+    if len(case.steps) == 1 and case.calls:
+        return case_of(case.calls[0], case.world_size, case.device).id
+    return f"of {len(case.steps)} steps"

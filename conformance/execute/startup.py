@@ -6,7 +6,6 @@ import shlex
 import shutil
 from collections.abc import Sequence
 
-import psutil
 from msgspec.structs import replace
 
 from conformance.adapter.registry import locate, normalise, registered
@@ -14,6 +13,7 @@ from conformance.errors import UsageError
 from conformance.execute.deadlines import DEADLINE
 from conformance.execute.eligibility import RANK_BYTES, not_possible
 from conformance.execute.executor import Executor
+from conformance.forkserver.memory import memory
 from conformance.generate.topic import WORLD_SIZES
 from conformance.known.capability_files import read_capabilities
 from conformance.known.failure_files import applicable, read_entries, shipped_entries
@@ -63,7 +63,10 @@ def describe(
 class Backends:
     """The started backends. Closing this ends every process of theirs."""
 
-    def __init__(self, specs: Sequence[str], options: Options, cluster: Cluster | None = None) -> None:
+    def __init__(
+        self, specs: Sequence[str], options: Options, cluster: Cluster | None = None, widest: int = 0
+    ) -> None:
+        """`widest` is the most processes of a case that is not in the profile."""
         self.options, self.cluster = options, cluster
         self.targets: list[Target] = []
         #: The backends that `all` left out, and why.
@@ -75,8 +78,9 @@ class Backends:
         self._declared = read_capabilities(options.capabilities) if options.capabilities else None
         if options.rank_wrapper and not shutil.which(program := shlex.split(options.rank_wrapper)[0]):
             raise UsageError(f"--rank-wrapper: there is no program {program}")
-        self._check_memory(1 + len(cluster.followers) if cluster else 1)
-        ensure_descriptors(largest_world(options))
+        world = max(largest_world(options), widest)
+        self._check_memory(world, 1 + len(cluster.followers) if cluster else 1)
+        ensure_descriptors(world)
         try:
             for spec in (*named, *rest):
                 self._add(spec, optional=spec in rest)
@@ -156,10 +160,9 @@ class Backends:
             indices[kind] = list(self.options.device_ids or range(len(names)))
         return replace(node, devices=indices)
 
-    def _check_memory(self, machines: int) -> None:
-        world = largest_world(self.options)
+    def _check_memory(self, world: int, machines: int) -> None:
         needed = -(-world // machines) * RANK_BYTES
-        if needed > (available := psutil.virtual_memory().available):
+        if needed > (available := memory().available):
             raise UsageError(
                 f"a world of {world} needs about {needed / 2**30:.1f} GiB on each machine, "
                 f"and {available / 2**30:.1f} GiB are available"

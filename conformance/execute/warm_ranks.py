@@ -1,20 +1,27 @@
 """A worker's ranks: started when a case needs them, and kept for the next case if they are still sound."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from conformance.execute.deadlines import deadlines_for
+import msgspec
+
+from conformance.errors import HarnessError
+from conformance.execute.deadlines import DEADLINE, deadlines_for
 from conformance.execute.driver import Driver
 from conformance.execute.eligibility import process_count
-from conformance.execute.health import passes_health_check, state_of_ranks
+from conformance.execute.health import after_health_check, health_check, state_of_ranks
 from conformance.execute.prefetch import Prefetch
-from conformance.judge.verdict import Judgement, judge
+from conformance.judge.exhaustion import exhaustion
+from conformance.judge.judgement import Judgement, Problem
+from conformance.judge.verdict import judge
 from conformance.known.failures import KnownFailures
 from conformance.options import Options
 from conformance.pool.node import Session
 from conformance.pool.pool import Pool
 from conformance.pool.target import Target
-from conformance.protocol.trace import Trace
+from conformance.protocol import messages as m
+from conformance.protocol.trace import Phase, Trace
 from conformance.spec.apis import APIS
 from conformance.spec.axes import Call
 from conformance.spec.case import Case, Train
@@ -22,6 +29,8 @@ from reports.records import Library
 
 #: What `torch.autograd.backward` imports on its first call, whatever the library.
 _AUTOGRAD_IMPORTS = ["torch.fx.experimental.symbolic_shapes"]
+#: How long ranks that are about to end are watched for late writes.
+LATE_SECONDS = 0.05
 
 
 @dataclass
@@ -45,8 +54,11 @@ class WarmRanks:
         self._imports = list(target.description.imports)
         self._lazy_imports = [*target.description.lazy_imports, *_AUTOGRAD_IMPORTS]
         self.pool: Pool | None = None
-        #: The last case on these ranks was refused, or was a known failure.
-        self.after_failure = False
+        #: The ids of the cases that these ranks have run; and the last of them, with its seed.
+        self.history: list[str] = []
+        self._last: tuple[Case, int] | None = None
+        #: What went wrong after a case had been judged: a result for it, and its seed.
+        self.late: list[tuple[Result, int]] = []
         self.prefetch = Prefetch()
         self._begun: Driver | None = None
         #: For each host and rank, the build that it loaded.
@@ -61,7 +73,47 @@ class WarmRanks:
         """End the ranks. The next case starts new ones."""
         if self.pool:
             self.pool.close()
-        self.pool, self.after_failure, self._begun = None, False, None
+        self.pool, self.history, self._last, self._begun = None, [], None, None
+
+    def replace(self) -> None:
+        """End sound ranks, after a last look at the buffers of their calls."""
+        self.check_late()
+        self.end()
+
+    def check_late(self, pause: float = LATE_SECONDS) -> None:
+        """Look for writes to the buffers of finished calls, once the last has been over for `pause` seconds."""
+        if not (pool := self.pool) or not self._last or self._begun:
+            return
+        phase, (case, seed) = Phase("check_late", "healthy", (), deadline=DEADLINE), self._last
+        for process in pool.processes:
+            pool.send(
+                phase, process, m.Do("check_late", 0, pause=pause * max(self.options.timeout_scale, 1)), 0
+            )
+        pool.collect(phase, release=False)
+        self._take_late(pool)
+        trace = Trace(case, time.monotonic(), [phase])
+        if any(answer.state != "done" for answer in trace.answers):
+            try:
+                self.late.append((Result(case, self._judge(trace), pool=pool.id), seed))
+            finally:
+                self.end()
+
+    def _take_late(self, pool: Pool) -> None:
+        for process, (case, seed, step, violation) in (
+            (p, msgspec.structs.astuple(each)) for p, each in pool.late
+        ):
+            if not self.late or (self.late[-1][0].case, self.late[-1][1]) != (case, seed):
+                self.late.append((Result(case, Judgement(), pool=pool.id), seed))
+            self.late[-1][0].judgement.add([Problem("fail", violation.clause, step, process, violation.text)])
+        pool.late.clear()
+
+    def _judge(self, trace: Trace) -> Judgement:
+        judgement = judge(trace, self.target.capabilities)
+        if reason := exhaustion(trace, judgement, self.target.nodes[0].memory):
+            judgement.problems = [problem for problem in judgement.problems if problem.verdict == "fail"]
+            if not judgement.problems:
+                raise HarnessError(f"the machine ran out of processes, descriptors or memory: {reason}")
+        return judgement
 
     def import_for(self, cases: Iterable[Case]) -> None:
         """If these cases would import modules inside a call, fork ranks that have them already.
@@ -72,7 +124,7 @@ class WarmRanks:
         if self._lazy_imports and any(map(_imports_lazily, cases)):
             self._imports += self._lazy_imports
             self._lazy_imports = []
-            self.end()
+            self.replace()
 
     def fit(self, case: Case) -> bool:
         pool = self.pool
@@ -83,30 +135,40 @@ class WarmRanks:
     def begin(self, case: Case, seed: int) -> None:
         """Start a case of one call, if the ranks are ready for it. `attempt` then collects the answers."""
         self.import_for([case])
-        if self.pool and self.fit(case) and not (self.after_failure or self._begun):
+        if self.pool and self.fit(case) and not self._begun:
             self._begun = self._driver(self.pool, case, seed, self.known.expects_hang(case), 1)
             self._begun.begin()
 
     def attempt(self, case: Case, seed: int, short_deadline: bool, stretch: float = 1) -> Result:
         """Run a case once, and judge it."""
+        if not self.fit(case) or (self._begun and (self._begun.case, self._begun.seed) != (case, seed)):
+            self.replace()
         begun, self._begun = self._begun, None
-        if not self.fit(case) or (begun and (begun.case, begun.seed) != (case, seed)):
-            begun = None
-            self.end()
         pool = self.pool = self.pool or self._new_pool(case)
         sound = False
         try:
             driver = begun or self._driver(pool, case, seed, short_deadline, stretch)
             trace = driver.run()
-            result = Result(case, judge(trace, self.target.capabilities), trace, pool.id)
+            result = Result(case, self._judge(trace), trace, pool.id)
             self.loaded |= {(trace.hosts[rank], rank): library for rank, library in pool.libraries.items()}
+            self.history.append(case.id)
+            self._last = case, seed
             state = state_of_ranks(driver, result.judgement, self.known)
-            self.after_failure = state == "doubtful"
-            sound = passes_health_check(driver, result.judgement) if self.after_failure else state == "sound"
+            sound = self._healthy(driver, result) if state == "doubtful" else state == "sound"
+            if state == "spoiled" and driver.intact and not case.disruptive and len(self.history) > 1:
+                self.check_late(pause=0)
         finally:
+            self._take_late(pool)
             if not sound:
                 self.end()
         return result
+
+    def _healthy(self, driver: Driver, result: Result) -> bool:
+        if not (check := health_check(driver)):
+            return False
+        health, driver.trace.health_checked = self._judge(check.run()), True
+        result.judgement.add(after_health_check(check.case, health))
+        return health.verdict == "pass" and check.intact
 
     def _driver(self, pool: Pool, case: Case, seed: int, short_deadline: bool, stretch: float) -> Driver:
         # Send it only once: ranks would compute the same batch again for every retry and search example.

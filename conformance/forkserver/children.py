@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from conformance.protocol.messages import Spawn, Status
+from conformance.forkserver.memory import oom_kills
+from conformance.protocol.messages import Inspect, Spawn, Status
 from reports.text import printable
 
 #: How much of the start and of the end of a process's output is kept between two inspections.
@@ -62,6 +63,9 @@ class Child:
     #: The process that the forkserver started, which leads a process group: itself, or its launcher.
     leader: int = 0
     exit: str = ""
+    #: We have sent it SIGKILL; and the kernel's count of its own kills when it started.
+    killed: bool = False
+    oom_kills: int = field(default_factory=oom_kills)
     #: A flag that a forked process shares. It is 1 while the forkserver holds output that no worker has fetched.
     holding: mmap.mmap = field(default_factory=lambda: mmap.mmap(-1, 1))
     _head: bytearray = field(default_factory=bytearray)
@@ -84,13 +88,15 @@ class Child:
         self._dropped += max(0, len(self._tail) - KEPT_OUTPUT)
         del self._tail[:-KEPT_OUTPUT]
 
-    def status(self, states: bool) -> Status:
+    def status(self, asked: Inspect) -> Status:
         gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
         output = (self._head + gap + self._tail).decode(errors="backslashreplace")
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         self.holding[0] = 0
         status = Status(self.spawn.name, self.exit, output=output)
-        if states and self.pid and not self.exit:
+        if asked.threads and self.pid and not self.exit:
+            status.threads = self._scheduling()
+        if asked.states and self.pid and not self.exit:
             letters = self._thread_states()
             status.stopped, status.busy = letters == {"T"}, bool(letters & {"R", "D"})
             if letters <= {"Z", "X"} and self.pid != self.leader:
@@ -105,6 +111,16 @@ class Child:
                     letters.add(chr((task / "stat").read_bytes().rpartition(b") ")[2][0]))
         return letters
 
+    def _scheduling(self) -> dict[int, tuple[int, int, int]]:
+        threads = {}
+        with contextlib.suppress(psutil.Error):
+            for pid in (self.pid, *(each.pid for each in psutil.Process(self.pid).children(recursive=True))):
+                with contextlib.suppress(OSError):
+                    for task in Path(f"/proc/{pid}/task").iterdir():
+                        ran, waited, turns = map(int, (task / "schedstat").read_text().split())
+                        threads[int(task.name)] = ran, waited, turns
+        return threads
+
     def resident_bytes(self) -> int:
         try:
             return int(psutil.Process(self.pid).memory_info().rss) if self.pid and not self.exit else 0
@@ -113,6 +129,7 @@ class Child:
 
     def signal(self, number: int) -> None:
         if self.pid and not self.exit:
+            self.killed |= number == signal.SIGKILL
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 

@@ -36,6 +36,7 @@ from conformance.forkserver.children import (
     prctl,
     python_command,
 )
+from conformance.forkserver.memory import memory, oom_kills
 from conformance.forkserver.resolver import stop_name_lookups
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed, endpoint, proof, tune
@@ -105,12 +106,14 @@ class Forkserver:
     def enforce_memory_limit(self) -> None:
         """End a rank that allocates without end, before the kernel picks some other process."""
         sizes = {child: child.resident_bytes() for child in self.children.values()}
-        memory = psutil.virtual_memory()
-        short = memory.available < memory.total // 20
+        total, available = memory()
         for child, size in sizes.items():
-            if size > self.boot.ranks.memory_limit or (short and size == max(sizes.values()) > 2**30):
+            largest = size == max(sizes.values()) > min(2**30, total // 4)
+            if size > self.boot.ranks.memory_limit or (largest and available < total // 20):
                 child.signal(signal.SIGKILL)
                 child.exit = f"SIGKILL, sent because it held {size >> 20} MiB; see --rank-memory"
+                if size <= min(self.boot.ranks.memory_limit, total // 2):
+                    child.exit = f"{m.OUT_OF_MEMORY}; it held {size >> 20} of {total >> 20} MiB"
 
     def _reap(self) -> None:
         self.wakeup.recv(4096)
@@ -118,7 +121,9 @@ class Forkserver:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 for child in self.children.values():
                     if child.leader == ended[0]:
-                        child.exit = child.exit or describe_exit(ended[1])
+                        how = describe_exit(ended[1])
+                        by_kernel = how == "SIGKILL" and not child.killed and oom_kills() > child.oom_kills
+                        child.exit = child.exit or (m.OUT_OF_MEMORY if by_kernel else how)
                         with contextlib.suppress(OSError):
                             child.connection.shutdown(socket.SHUT_RDWR)
 
@@ -149,7 +154,11 @@ class Forkserver:
                     channel.incoming, channel.limit = m.ToForkserver, 2**24
                 elif isinstance(message, m.Spawn):
                     self.selector.unregister(channel)
-                    self._spawn(channel.socket, message)
+                    try:
+                        self._spawn(channel.socket, message)
+                    except OSError as error:
+                        with contextlib.suppress(Closed):
+                            channel.send(m.Failed("harness", f"the machine cannot start a process: {error}"))
                 elif isinstance(message, m.Claim):
                     self._hand_over(channel.socket, message)
                 else:
@@ -187,7 +196,7 @@ class Forkserver:
                 case m.Inspect():
                     for child in children:
                         child.read_output(self.boot.ranks.live)
-                    return m.Reply([child.status(message.states) for child in children])
+                    return m.Reply([child.status(message) for child in children])
                 case m.Signal():
                     for child in children:
                         child.signal(message.number)

@@ -11,7 +11,7 @@ from typing import Any
 
 from conformance.errors import UsageError
 from conformance.generate.calls import form_of, why_invalid
-from conformance.spec.axes import AXES, WORLD, Call
+from conformance.spec.axes import AXES, CALL_AXES, WORLD, Call
 from conformance.spec.case import Case, FormWorld, MakeGroup
 from conformance.spec.groups import GROUP_SHAPES
 
@@ -73,6 +73,12 @@ def case_at(op: str, point: Point, device: str) -> Case:
     # A form that may hang gets a world of its own with a short timeout.
     own_world = (FormWorld(tuple(range(point["world"]))),) if form_of(call).advisory else ()
     return Case(_spell(call, point, device), op, point["world"], (*own_world, *groups, call), device, axes)
+
+
+def case_of(call: Call, world: int, device: str) -> Case:
+    """The case of one call on the world, under its own id."""
+    point = {axis.name: getattr(call, axis.name) for axis in CALL_AXES if axis.name != "op"}
+    return case_at(call.op, point | {"world": world}, device)
 
 
 def build(op: str, words: str, device: str, world: int) -> Case:

@@ -1,6 +1,7 @@
 """When things happened in a fault case."""
 
-from conformance.judge.verdict import Problem, step_at
+from conformance.judge.at_risk import step_at
+from conformance.judge.judgement import Problem
 from conformance.protocol.trace import Trace
 from conformance.spec.axes import Call
 from reports.records import Event

@@ -12,6 +12,8 @@ from conformance.adapter.capabilities import Capabilities, Refusal, Support
 from conformance.known.failure_files import unknown
 from conformance.known.toml_files import TomlFile, as_lists, write_toml
 from conformance.spec.axes import DECLARABLE
+from conformance.spec.collectives import CORE
+from reports.records import FAILING, CaseRecord
 
 #: A call's values on those axes; None where it has none.
 Signature = tuple[str | None, ...]
@@ -32,7 +34,7 @@ class Declared:
 
 def read_capabilities(path: str) -> Declared:
     file = TomlFile(path)
-    data = as_lists(file.data, ("promises", "devices", "averaged_gradients"))
+    data = as_lists(file.data, ("promises", "devices", "averaged_gradients", "multiplied_gradients"))
     for key in data.keys() - set(Capabilities.__struct_fields__):
         raise file.error(file.line_of(key=key), unknown("key", key, Capabilities.__struct_fields__))
     for kind in ("supports", "refuses"):
@@ -85,13 +87,33 @@ def _widest_refusal(call: dict[str, str], works: list[dict[str, str]]) -> Refusa
     return Refusal(**{axis: (call[axis],) for axis in ("op", *axes)})
 
 
-def write_capabilities(
-    path: Path, base: Capabilities, passed: set[Signature], refused: set[Signature]
-) -> None:
-    supports, refusals = measured(passed, refused)
-    data = msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(base, supports=(), refuses=())))
-    data["supports"] = [
-        msgspec.json.decode(msgspec.json.encode(rule)) | {"op": list(rule.op)} for rule in supports
-    ]
-    data["refuses"] = msgspec.json.decode(msgspec.json.encode(refusals))
-    write_toml(path, "What a run measured, for --capabilities.", data)
+class Measured:
+    """What a run has found a backend to offer."""
+
+    def __init__(self) -> None:
+        self._passed: set[Signature] = set()
+        self._refused: set[Signature] = set()
+        #: These stay declared whatever else was seen, or an `error` would be `unsupported` in the next run.
+        self._failed: set[Signature] = set()
+
+    def add(self, record: CaseRecord) -> None:
+        # A scenario that fails to make its group has no call, but its scope must stay declared.
+        axes = {"op": record.op if record.op in DECLARABLE["op"] else CORE[0]} | record.axes
+        if record.verdict in FAILING and record.axes:
+            self._failed.add(signature_of(axes))
+        # A longer program may have passed without the call, or been refused for another reason.
+        elif (
+            "scenario" not in axes and record.topic != "misuse" and record.verdict in ("pass", "unsupported")
+        ):
+            (self._passed if record.verdict == "pass" else self._refused).add(signature_of(axes))
+
+    def write(self, path: Path, base: Capabilities) -> None:
+        supports, refusals = measured(self._passed | self._failed, self._refused - self._failed)
+        data = _plain(msgspec.structs.replace(base, supports=(), refuses=()))
+        data["supports"] = [_plain(rule) | {"op": list(rule.op)} for rule in supports]
+        data["refuses"] = _plain(refusals)
+        write_toml(path, "What a run measured, for --capabilities.", data)
+
+
+def _plain(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))

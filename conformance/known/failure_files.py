@@ -62,7 +62,7 @@ def _entry(file: TomlFile, index: int, table: Any) -> Entry:
     def error(key: str, text: str) -> Exception:
         return file.error(file.line_of("failure", index, key), text)
 
-    table = as_lists(table, ("verdicts", "clauses", "cases", "backends"))
+    table = as_lists(table, ("verdicts", "clauses", "cases", "backends", "diagnoses"))
     if isinstance(table, dict):
         keys = [key for key in Entry.__struct_fields__ if key not in _SET_ON_LOADING]
         for key in table.keys() - set(keys):
@@ -73,7 +73,9 @@ def _entry(file: TomlFile, index: int, table: Any) -> Entry:
         entry = msgspec.convert(table, Entry)
     except msgspec.ValidationError as invalid:
         key = re.search(r"`\$\.(\w+)", str(invalid))
-        allowed = f"; the verdicts are {', '.join(FAILING)}" if key and key[1] == "verdicts" else ""
+        allowed = (
+            f"; the verdicts are {', '.join(FAILING)} and advisory" if key and key[1] == "verdicts" else ""
+        )
         raise error(key[1] if key else "", str(invalid).replace("$.", "") + allowed) from None
     for clause in set(entry.clauses) - set(CLAUSES):
         raise error("clauses", unknown("clause", clause, CLAUSES))
@@ -87,7 +89,10 @@ def _entry(file: TomlFile, index: int, table: Any) -> Entry:
         raise error("reason", "the reason is empty")
     if not entry.cases and not entry.where:
         raise error("", "an entry needs `cases` or `where`")
-    if entry.run and not (entry.verdicts and entry.clauses):
+    if not all(entry.diagnoses):
+        raise error("diagnoses", "an empty diagnosis would match any")
+    required = any(CLAUSES[clause].required for clause in entry.clauses)
+    if entry.run and not (entry.clauses and (entry.verdicts or not required)):
         raise error("", "an entry needs the `verdicts` and the `clauses` that it excuses")
     try:
         SpecifierSet(entry.versions)
@@ -139,18 +144,25 @@ def shipped_entries(paths: Sequence[str], backend: str, versions: dict[str, str]
 def write_entries(
     path: Path, kept: Iterable[Entry], unexpected: Iterable[CaseRecord], name_backends: bool
 ) -> None:
-    """The entries that still hold, and one for each kind of unexpected failure, which names its cases."""
+    """The entries that still hold, and one for each kind of unexpected failure, pinned to its cases and diagnoses.
+
+    In each record, `advisories` must be only those that were required.
+    """
     groups: dict[tuple[Any, ...], list[CaseRecord]] = defaultdict(list)
     for record in sorted(
         unexpected, key=lambda each: (each.bytes, each.world_size, len(each.case), each.case)
     ):
         # A search meets failures of several verdicts, and is filed under the most severe.
-        verdicts = FAILING if record.counterexample else (record.verdict,)
-        groups[record.backend, record.op, verdicts, tuple(record.broken)].append(record)
+        verdicts = FAILING if record.counterexample else (record.verdict if record.broken else "advisory",)
+        clauses = (*record.broken, *record.advisories)
+        groups[record.backend, record.op, verdicts, clauses, tuple(record.signs)].append(record)
     entries = [replace(entry, origin="", inherited=False, lenient=False) for entry in kept]
-    for (backend, _, verdicts, clauses), records in sorted(groups.items()):
+    for (backend, _, verdicts, clauses, diagnoses), records in sorted(groups.items()):
         reason = f"Not yet confirmed without the harness. {records[0].message.splitlines()[0]}"
-        cases = tuple(sorted({record.case for record in records}))
-        entries.append(Entry(reason, verdicts, clauses, cases, backends=(backend,) if name_backends else ()))
+        cases, backends = (
+            tuple(sorted({record.case for record in records})),
+            (backend,) if name_backends else (),
+        )
+        entries.append(Entry(reason, verdicts, clauses, cases, backends=backends, diagnoses=diagnoses))
     tables = msgspec.json.decode(msgspec.json.encode(entries))
     write_toml(path, "Known failures, for --expect.", {"failure": tables} if tables else {})

@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from conformance.generate.ids import Globs
 from conformance.generate.signatures import axes_of
-from conformance.judge.verdict import Judgement, Problem, step_at
+from conformance.judge.at_risk import step_at
+from conformance.judge.judgement import Judgement, Problem, without_numbers
 from conformance.spec.axes import Call
 from conformance.spec.case import Case, Step, Train
+from conformance.spec.clauses import CLAUSES
 
 #: For a library whose ranks get out of step: a field of `where` that looks at earlier steps.
 AFTER_SUBGROUP = "after_subgroup"
@@ -18,7 +20,7 @@ AFTER_SUBGROUP = "after_subgroup"
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     reason: str
-    verdicts: tuple[Literal["fail", "error", "hang", "crash"], ...] = ()
+    verdicts: tuple[Literal["fail", "error", "hang", "crash", "advisory"], ...] = ()
     clauses: tuple[str, ...] = ()
     #: Globs for case ids, and values for the axes of the step that failed. All that are given must match.
     cases: tuple[str, ...] = ()
@@ -31,6 +33,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     varying: bool = False
     #: If false, its cases are skipped.
     run: bool = True
+    #: If given, a problem that has a diagnosis is excused only if that contains one of these.
+    diagnoses: tuple[str, ...] = ()
     #: Set when it is loaded: its file and line; whether it comes from another backend's file; and whether
     #: being stale is only worth a note.
     origin: str = ""
@@ -51,13 +55,14 @@ class KnownFailures:
         self.entries = entries
         self._globs = [Globs(entry.cases or ["*"]) for entry in entries]
         self._hangs = {index for index, entry in enumerate(entries) if "hang" in entry.verdicts}
-        self._named = lru_cache(maxsize=4)(self._by_id)
+        self._named = lru_cache(maxsize=16)(self._by_id)
 
     def _by_id(self, case_id: str) -> list[int]:
         return [index for index, globs in enumerate(self._globs) if case_id in globs]
 
-    def _at(self, case: Case, step: Step | None) -> list[int]:
-        named = self._named(case.id)
+    def _at(self, case: Case, step: Step | None, also: str = "") -> list[int]:
+        """`also` is another id under which the case may be listed."""
+        named = sorted({*self._named(case.id), *self._named(also)}) if also else self._named(case.id)
         if not any(self.entries[index].where for index in named):
             return named
         axes = axes_of(case, step) | {"world_size": str(case.world_size), "device": case.device}
@@ -96,12 +101,23 @@ class KnownFailures:
         )
 
     def excusing(self, case: Case, judgement: Judgement, problem: Problem) -> list[int]:
-        verdicts = {problem.verdict, judgement.verdict}
-        return [
-            index
-            for index in self._at(case, step_at(case, problem.step))
-            if problem.clause in self.entries[index].clauses and verdicts & set(self.entries[index].verdicts)
-        ]
+        """The entries that excuse one problem. For an advisory, their verdicts do not matter."""
+        verdicts, where = {problem.verdict, judgement.verdict}, problem.elsewhere or case
+        diagnosis = without_numbers(problem.diagnosis).lower()
+
+        def excuses(entry: Entry) -> bool:
+            pins = [without_numbers(pin).lower() for pin in entry.diagnoses]
+            return (
+                problem.clause in entry.clauses
+                and (not verdicts.isdisjoint(entry.verdicts) or not CLAUSES[problem.clause].required)
+                and (not pins or not diagnosis or any(pin in diagnosis for pin in pins))
+            )
+
+        matching = self._at(where, step_at(where, problem.step), case.id if problem.elsewhere else "")
+        return [index for index in matching if excuses(self.entries[index])]
+
+    def unexcused(self, case: Case, judgement: Judgement) -> list[Problem]:
+        return [problem for problem in judgement.problems if not self.excusing(case, judgement, problem)]
 
     def excuses(self, case: Case, judgement: Judgement) -> list[int]:
         """The entries that excuse the case, most severe problem first; empty unless every problem has one."""

@@ -8,13 +8,13 @@ import os
 from pathlib import Path
 
 import msgspec
-import psutil
 import pytest
 
 from conformance.errors import HarnessError, UsageError
 from conformance.execute.eligibility import RANK_BYTES
 from conformance.execute.startup import largest_world
-from conformance.flags import FLAGS, read_options
+from conformance.flags import FLAGS, destination, read_options
+from conformance.forkserver.memory import memory
 from conformance.plugin.controller import Controller
 from conformance.plugin.worker import SUITE, Worker, WorkerConfig
 from conformance.pool.cluster import cores
@@ -36,7 +36,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _runs_suite(config: pytest.Config) -> bool:
-    paths = [(config.invocation_params.dir / arg.partition("::")[0]).resolve() for arg in config.args]
+    names = [arg.partition("::")[0] for arg in config.args]
+    paths = [(config.invocation_params.dir / name).resolve() for name in names]
+    if config.option.pyargs:
+        paths += [
+            SUITE.parent.parent.joinpath(*name.split("."))
+            for name in names
+            if name.split(".")[0] == "conformance"
+        ]
     return any(SUITE.is_relative_to(path) or path.is_relative_to(SUITE) for path in paths)
 
 
@@ -61,18 +68,26 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     ):
         # Starting workers would take longer than these few cases.
         return 0
-    return worker_count(cores(), psutil.virtual_memory().available, largest_world(options))
+    return worker_count(cores(), memory().available, largest_world(options))
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.option.help or config.option.markers or not _runs_suite(config):
+    if config.option.help or config.option.markers:
+        return
+    if not _runs_suite(config):
+        if given := [flag for flag in FLAGS if getattr(config.option, destination(flag))]:
+            raise pytest.UsageError(
+                f"{given[0]} is given, but no case would run; add --pyargs conformance.suite"
+            )
         return
     if setup := getattr(config, "workerinput", {}).get("collconf"):
         config.pluginmanager.register(Worker(msgspec.json.decode(setup, type=WorkerConfig)))
         return
     try:
         controller = Controller(config, Path(config.invocation_params.dir))
-    except (UsageError, HarnessError) as error:
+    except UsageError as error:
         raise pytest.UsageError(printable(str(error))) from None
+    except HarnessError as error:
+        pytest.exit(printable(str(error)), pytest.ExitCode.INTERNAL_ERROR)
     config.pluginmanager.register(controller)
     config.pluginmanager.register(Worker(controller.setup))

@@ -15,10 +15,11 @@ import pytest
 from msgspec.structs import replace
 
 from conformance.errors import HarnessError, UsageError
+from conformance.execute.eligibility import process_count
 from conformance.execute.startup import Backends
 from conformance.flags import backend_specs, read_options, report_directory
-from conformance.generate.ids import Globs
 from conformance.known.toml_files import check_writable
+from conformance.plugin.selection import check_selection
 from conformance.plugin.worker import SUITE, CaseItem, WorkerConfig, WorkerResult
 from conformance.pool.cluster import Cluster, cores
 from conformance.pool.placement import slots_of
@@ -55,23 +56,21 @@ class Controller:
         if "write_capabilities" in self.outputs and (len(specs) > 1 or specs == ("all",)):
             raise UsageError("--write-capabilities takes one backend at a time")
         check_directory(report_directory(given))
-        self.backends = Backends(specs, options, cluster)
+        self.backends = Backends(specs, options, cluster, max(map(process_count, named), default=0))
         self.stack.callback(self.backends.close)
         first = self.backends.targets[0]
         if first.devices[-1] != "cpu":
             # On accelerators a slot is a device, and only now is it known how many there are.
             slots = len(slots_of(first.nodes, first.devices[-1]))
             options = replace(options, world_sizes=read_options(given, slots).world_sizes)
+        self.selection = check_selection(options, self.backends.targets)
         turn = self.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self.setup = WorkerConfig(options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}")
         self.log = None
         if not config.option.collectonly:
             results = self.stack.enter_context(contextlib.closing(ResultsFile(report_directory(given))))
             self.log = RunLog(results, options, self.backends.targets, self._pytest_filters())
-            unmatched = sorted(Globs(options.cases).exact - {case.id for case in named})
-            self.log.notes += [
-                f"--case {text} is no case id, and has no * to match one" for text in unmatched
-            ]
+            self.log.notes += self.selection.notes
             self.log.notes += [f"{spec} was left out: {why}" for spec, why in self.backends.left_out.items()]
         self.session: pytest.Session | None = None
         self.abort: WorkerResult | None = None
@@ -182,7 +181,7 @@ class Controller:
 
     def _conclude(self, session: pytest.Session, log: RunLog) -> None:
         code = pytest.ExitCode
-        status = "finished" if log.counts.total() >= log.planned else "stopped"
+        status = "finished" if log.finished >= log.planned else "stopped"
         if self.abort or session.exitstatus == code.INTERNAL_ERROR:
             status = "aborted"
             session.exitstatus = code.USAGE_ERROR if self.abort and self.abort.usage else code.INTERNAL_ERROR
@@ -194,9 +193,11 @@ class Controller:
             session.exitstatus = code.TESTS_FAILED
         elif log.planned and log.counts["skipped"] == log.planned:
             session.exitstatus = code.NO_TESTS_COLLECTED
+        elif self.selection.empty_shard and session.exitstatus == code.NO_TESTS_COLLECTED:
+            session.exitstatus = code.OK
         if status == "finished" and log.find_stale() and session.exitstatus == code.OK:
             session.exitstatus = code.TESTS_FAILED
-        if not log.results.started and not self.interrupted:
+        if not (log.results.started or self.interrupted or self.selection.empty_shard):
             self.closing = [] if self.abort else ["no case was selected", *log.notes]
             return
         log.close(status, int(session.exitstatus))

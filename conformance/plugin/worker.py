@@ -195,8 +195,8 @@ def _reports(
     if result.finished:
         record = result.finished.record
         properties = [("verdict", record.verdict), ("known", record.known), ("clause", record.clause or "")]
-        if record.unexpected:
-            text = headline(record)
+        if unexpected := [each for each in (*result.finished.late, record) if each.unexpected]:
+            text = "\n".join(map(headline, unexpected))
         elif record.verdict == "pass":
             outcome, text = "passed", None
         else:

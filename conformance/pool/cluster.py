@@ -14,10 +14,10 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any, ClassVar
 
-import psutil
 from msgspec import Struct
 
 from conformance.errors import UsageError
+from conformance.forkserver.memory import memory
 from conformance.pool.node import ForkserverProcess, Node
 from conformance.protocol.channel import Channel, Closed, dial, proof, tune
 from conformance.protocol.messages import RankSettings
@@ -186,10 +186,10 @@ def _join(place: int, address: str, secret: str, seconds: float) -> Channel[Any]
                     f"the first node did not answer at {address} within {seconds:g} s: {error}"
                 ) from None
             time.sleep(0.2)
-    memory, challenge = psutil.virtual_memory().total, secrets.token_bytes(32)
+    total, challenge = memory().total, secrets.token_bytes(32)
     try:
         channel.send(
-            Hello(place, socket.gethostname(), version("collective-conformance"), cores(), memory, challenge)
+            Hello(place, socket.gethostname(), version("collective-conformance"), cores(), total, challenge)
         )
         if not hmac.compare_digest(channel.receive(), proof(f"{secret}/lead", challenge)):
             raise Closed

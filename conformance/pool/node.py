@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from conformance.errors import HarnessError, UsageError
 from conformance.forkserver.children import python_command
+from conformance.forkserver.memory import memory
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed, dial
 from conformance.protocol.messages import ForkserverSettings
@@ -73,7 +74,8 @@ class ForkserverProcess:
         except Closed:
             raise UsageError("the forkserver ended while it was importing torch") from None
         self._serving = True
-        return Node(socket.gethostname(), address, self._boot.secret, self._boot.host or LOOPBACK)
+        host = self._boot.host or LOOPBACK
+        return Node(socket.gethostname(), address, self._boot.secret, host, memory=memory().total)
 
     def close(self) -> None:
         self._channel.close()

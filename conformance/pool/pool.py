@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from conformance.adapter.interface import Launcher
 from conformance.errors import HarnessError, UsageError
 from conformance.options import Options
+from conformance.pool.cpu_use import Sample, cpu_use
 from conformance.pool.node import Session
 from conformance.pool.placement import Lease, slots_of
 from conformance.pool.target import Target
@@ -79,6 +80,11 @@ class Pool:
         #: Whether a world has been formed, and the build that each process has loaded.
         self.formed = False
         self.libraries: dict[int, Library] = {}
+        #: Writes to the buffers of earlier cases, with the process that found each.
+        self.late: list[tuple[int, m.LateWrite]] = []
+        #: The scheduler's counters are first read once a phase has lasted this many seconds.
+        self.measure_after = 1.0
+        self._sample: tuple[Phase, float, Sample] | None = None
         self._output: dict[int, str] = {}
         self._slots = slots_of(target.nodes, device)
         self._lease = None
@@ -132,7 +138,23 @@ class Pool:
         With `release`, the ranks depend on each other: any one's progress extends the deadline of all, and once
         one has raised or died, those that only wait for it are released.
         """
-        limit += time.monotonic()
+        start = time.monotonic()
+        if not (self._sample and self._sample[0] is phase):
+            self._wait(phase, release, until, start + min(limit, self.measure_after, phase.deadline / 8))
+            if until() or all(answer.state != "running" for answer in phase.answers.values()):
+                return
+            self._sample = phase, time.monotonic(), self._scheduling()
+        self._wait(phase, release, until, start + limit)
+        _, since, before = self._sample
+        phase.cpu = cpu_use(before, self._scheduling(), time.monotonic() - since)
+
+    def _scheduling(self) -> Sample:
+        statuses = list(self.inspect(self.processes, states=False, threads=True).values())
+        if self.service:
+            statuses += self.service.session.ask(m.Inspect([self.service.name], threads=True)).statuses
+        return [status.threads for status in statuses]
+
+    def _wait(self, phase: Phase, release: bool, until: Callable[[], bool], limit: float) -> None:
         trouble, idle = None, 0
         while (running := [a for a in phase.answers.values() if a.state == "running"]) and not until():
             now = time.monotonic()
@@ -142,7 +164,9 @@ class Pool:
                 a.state == "died" or (a.state == "done" and a.raised) for a in phase.answers.values()
             ):
                 trouble = trouble or now
-            if self._listen(running, min(due - now, limit - now, _POLL_SECONDS if trouble else 3600)):
+            if now >= limit and not trouble:
+                return
+            if self._listen(running, min(due - now, _POLL_SECONDS if trouble else min(limit - now, 3600))):
                 idle = 0
             elif trouble:
                 busy = any(status.busy for status in self.inspect(a.process for a in running).values())
@@ -151,8 +175,6 @@ class Pool:
                 if idle >= 2 or now - max(trouble, latest) > phase.deadline / 30:
                     for answer in running:
                         answer.state = "released"
-            elif time.monotonic() >= limit:
-                return
             elif time.monotonic() >= due:
                 self._give_up([a for a in running if release or a.heard + phase.deadline <= time.monotonic()])
 
@@ -186,6 +208,7 @@ class Pool:
             answer.step, answer.entered = message.step, True
         elif isinstance(message, m.Report):
             answer.state, answer.unfinished, answer.quiet = "done", message.unfinished, message.quiet
+            self.late += [(answer.process, late) for late in message.late]
             if message.library:
                 self.libraries[answer.process] = message.library
             if message.skipped:
@@ -211,10 +234,12 @@ class Pool:
                 answer.stack += heard[answer.process]
             hung = [answer for answer in hung if heard[answer.process] or not answer.stack]
 
-    def inspect(self, indices: Iterable[int], states: bool = True) -> dict[int, m.Status]:
+    def inspect(
+        self, indices: Iterable[int], states: bool = True, threads: bool = False
+    ) -> dict[int, m.Status]:
         statuses = {}
         for session, names in self.by_session(indices).items():
-            for status in session.ask(m.Inspect(list(names), states)).statuses:
+            for status in session.ask(m.Inspect(list(names), states, threads)).statuses:
                 statuses[index := names[status.name]] = status
                 if status.output:
                     self._output[index] = _shortened(self._output.get(index, "") + status.output)

@@ -39,6 +39,9 @@ class ForkserverSettings(Struct):
 STACK_SIGNAL = signal.SIGRTMIN + 7
 
 
+#: How the exit of a process starts if it was killed for the machine's want of memory, and not its own excess.
+OUT_OF_MEMORY = "SIGKILL, because the machine ran out of memory"
+
 # From a driver to a forkserver. Processes are named by the driver.
 
 
@@ -84,6 +87,8 @@ class Inspect(_Message):
     names: list[str]
     #: Also find out whether they are stopped, and whether they are busy.
     states: bool = False
+    #: Also say how the scheduler has treated their threads.
+    threads: bool = False
 
 
 class Signal(_Message):
@@ -115,6 +120,8 @@ class Status(Struct, omit_defaults=True):
     busy: bool = False
     #: What it has printed since the last time.
     output: str = ""
+    #: For each thread, its children's too: nanoseconds on a core, nanoseconds waiting for one, and its turns.
+    threads: dict[int, tuple[int, int, int]] = {}
 
 
 class Reply(_Message):
@@ -177,10 +184,12 @@ class Run(_Message):
 class Do(_Message):
     """`free_groups` frees the sub-groups that a case left; `exit` and `raise` end the process, as a fault."""
 
-    what: Literal["disconnect", "abort", "handle", "free_groups", "census", "exit", "raise"]
+    what: Literal["disconnect", "abort", "handle", "free_groups", "census", "check_late", "exit", "raise"]
     step: int
     #: For `census`: give the counts time to fall to these.
     limits: dict[str, int] = {}
+    #: For `check_late`: first let this many seconds pass after the last call.
+    pause: float = 0.0
 
 
 ToProcess = Describe | Serve | Join | Run | Do
@@ -195,6 +204,8 @@ class Violation(Struct, omit_defaults=True):
     clause: str
     text: str
     mismatches: list[Mismatch] = []
+    #: What the wrong values are, in words that a known failure can pin. Empty if there are none to tell by.
+    diagnosis: str = ""
 
 
 class Outcome(Struct, omit_defaults=True):
@@ -208,16 +219,30 @@ class Outcome(Struct, omit_defaults=True):
     disconnection: bool = False
     #: The adapter has no such method, so the library was never reached.
     absent: bool = False
+    #: The group has a method of nearly that name.
+    misspelt: bool = False
     #: It raised after some of its messages had been posted.
     midway: bool = False
     violations: list[Violation] = []
     #: Of a result that must be the same on all ranks; 0 for the reference's own bytes.
     digest: int = 0
+    #: The library allocated the results; and its handle said whether it was complete.
+    allocated: bool = False
+    polled: bool = False
     #: What `Join` and `Do` return.
     rank: int | None = None
     size: int | None = None
     text: str = ""
     counts: dict[str, int] = {}
+
+
+class LateWrite(Struct):
+    """The library wrote to a buffer of an earlier case."""
+
+    case: Case
+    seed: int
+    step: int
+    violation: Violation
 
 
 class Ready(_Message):
@@ -234,6 +259,8 @@ class Description(_Message):
     #: For each device type asked about, the name of each device.
     devices: dict[str, list[str]]
     script: dict[str, str]
+    #: What the adapter's `begin_case` does, if it has one.
+    resets: str = ""
 
 
 class Serving(_Message):
@@ -261,6 +288,7 @@ class Report(_Message):
     library: Library | None = None
     #: It has printed nothing since its output was last fetched.
     quiet: bool = False
+    late: list[LateWrite] = []
 
 
 class Failed(_Message):

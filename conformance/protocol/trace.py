@@ -1,7 +1,7 @@
 """Everything that was seen during one attempt at a case. The judge needs nothing else."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from conformance.protocol.messages import Outcome
 from conformance.spec.case import Case, Fault
@@ -12,7 +12,8 @@ Condition = Literal[
     "harmless",  # a fault was injected that must change nothing
     "broken",  # a fault was injected: the right data, or an error
     "recovered",  # it has been formed anew
-    "unformed",  # it has no members yet, or its last reconfigure was one that may be refused
+    "unformed",  # it has no members yet
+    "misused",  # its last reconfigure had a uuid that was used before
     "left",  # it has been shut down
 ]
 
@@ -42,6 +43,16 @@ class Answer:
         return any(outcome.error for outcome in self.outcomes)
 
 
+class CpuUse(NamedTuple):
+    """How the scheduler treated the processes of a phase while we waited for them. All in seconds."""
+
+    window: float
+    #: On a core, all threads together.
+    ran: float
+    #: In the run queue: the longest of each process's threads, added up. Only long waits count.
+    waited: float
+
+
 @dataclass
 class Phase:
     """One command to each process, and what each did with it."""
@@ -56,6 +67,8 @@ class Phase:
     answers: dict[int, Answer] = field(default_factory=dict)
     #: How many seconds a process may be silent.
     deadline: float = 0.0
+    #: None if the phase was over too soon to be measured.
+    cpu: CpuUse | None = None
     #: For `census`: what each process may hold.
     limits: dict[int, dict[str, int]] = field(default_factory=dict)
 
@@ -70,6 +83,8 @@ class Trace:
     #: Why a fault missed the moment that the case names; and why the case cannot run here at all.
     missed: str = ""
     skipped: str = ""
+    #: A health check followed.
+    health_checked: bool = False
     #: By process.
     output: dict[int, str] = field(default_factory=dict)
     hosts: dict[int, str] = field(default_factory=dict)

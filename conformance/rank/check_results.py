@@ -1,5 +1,6 @@
 """Comparing one rank's buffers with the reference. It runs in the rank, so no tensor has to be sent."""
 
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -9,7 +10,9 @@ from conformance.data.reference import Reference, widened
 from conformance.data.tolerance import grade, gradient_bound
 from conformance.generate.calls import form_of, has_strided_buffer, layout_of, plan_of
 from conformance.protocol.messages import Violation
-from conformance.rank.diagnose import WrongBuffer, diagnose
+from conformance.rank.diagnose import STRIDES_IGNORED, UNEXPLAINED, WrongBuffer, diagnose
+from conformance.rank.guarded_tensor import OutOfBounds
+from conformance.rank.ignored_strides import IgnoredStrides
 from conformance.spec.apis import APIS
 from conformance.spec.axes import Call
 from conformance.spec.clauses import CLAUSES
@@ -17,6 +20,7 @@ from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.collectives.plan import REDUCED, Buffer, Shape
 from conformance.spec.layouts import place
 from reports.records import Mismatch
+from reports.text import plural
 
 #: How many wrong elements of a buffer are kept as evidence.
 EVIDENCE = 4
@@ -54,8 +58,10 @@ class ResultChecker:
         ]
         first = mismatches[0]
         text = f"rank {member} {first.where} is {first.actual}, expected {first.expected}"
-        text += f" ({len(wrong)} of {len(actual)} wrong)" + (f": {cause}" if cause else "")
-        return Violation(clause, text, mismatches)
+        text += f" ({len(wrong)} of {len(actual)} wrong)" + (
+            f": {cause}" if cause not in ("", UNEXPLAINED) else ""
+        )
+        return Violation(clause, text, mismatches, cause)
 
     def kept(self, name: str, shape: Shape, before: Array, actual: Array) -> list[Violation]:
         if identical(before, actual):
@@ -67,15 +73,22 @@ class ResultChecker:
             [self._wrong(clause, name, shape, wrong, before, actual, "it was changed")] if len(wrong) else []
         )
 
-    def out_of_bounds(self, name: str, count: int, offset: int, old: Array, new: Array) -> Violation:
+    def out_of_bounds(self, name: str, found: OutOfBounds) -> Violation:
+        change = f"{show(found.old, self.dtype)} -> {show(found.new, self.dtype)}"
+        text = f"rank {self.members[self.rank]} wrote outside its {name}: {plural(found.cells, 'element')} changed"
+        text += f", first at storage offset {found.offset} ({change})"
         return Violation(
-            "buffers.bounds",
-            f"rank {self.members[self.rank]} wrote outside its {name}: {count} element{'s' * (count > 1)} "
-            f"changed, first at storage offset {offset} ({show(old, self.dtype)} -> {show(new, self.dtype)})",
+            "buffers.bounds", text, diagnosis=STRIDES_IGNORED if found.dense else "wrote past the ends"
         )
 
     def result(
-        self, name: str, buffer: Buffer, actual: Array, before: Array | None, in_place: bool
+        self,
+        name: str,
+        buffer: Buffer,
+        actual: Array,
+        before: Array | None,
+        in_place: bool,
+        strides: Shape | None = None,
     ) -> list[Violation]:
         expected = self.reference.content(buffer)
         wrong = np.flatnonzero(differ(expected, actual))
@@ -92,11 +105,18 @@ class ResultChecker:
         where = self.members, self._storage_orders(), self.strided, self.call.collective.from_root
         cause = diagnose(WrongBuffer(self.reference, buffer, actual, wrong, before, in_place, *where))
         clause = self.clause or (cause.clause if cause else "")
-        clause = clause or ("values.reduced" if COLLECTIVES[self.call.op].reduces else "values.moved")
-        return [
-            *violations,
-            self._wrong(clause, name, buffer.shape, wrong, expected, actual, cause.text if cause else ""),
-        ]
+        clause = clause or ("values.reduced" if self.call.collective.reduces else "values.moved")
+        violation = self._wrong(
+            clause, name, buffer.shape, wrong, expected, actual, cause.text if cause else ""
+        )
+        if self.strided and strides is not None and self._ignored.explains(buffer, strides, before, actual):
+            violation.text += "; as if strides were ignored"
+            violation.diagnosis = STRIDES_IGNORED
+        return [*violations, violation]
+
+    @cached_property
+    def _ignored(self) -> IgnoredStrides:
+        return IgnoredStrides(self.call, self.members, self.rank, self.reference)
 
     def _storage_orders(self) -> dict[int, Array]:
         """For the ranks whose one input is a permutation of its storage, the logical index of each cell."""
@@ -115,9 +135,9 @@ class ResultChecker:
         return dict.fromkeys(ranks, np.argsort(cells))
 
     def gradient(
-        self, shape: Shape, expected: Array, magnitude: Array, alone: Array, actual: Array
+        self, shape: Shape, expected: Array, magnitude: Array, mistakes: dict[str, Array], actual: Array
     ) -> list[Violation]:
-        """`alone` is the gradient of this rank's own loss."""
+        """`mistakes` has the gradients that common mistakes would give, by their descriptions."""
         size = len(self.members)
         numbers = widened(actual, self.dtype)
         bound = gradient_bound(magnitude, size, self.dtype)
@@ -126,17 +146,24 @@ class ResultChecker:
             close = abs(numbers - candidate) <= bound * stretch
             return np.asarray(close.reshape(-1, self.dtype.parts).all(axis=1))
 
+        def resembles(candidate: Array) -> Array:
+            return np.asarray(
+                abs(numbers - candidate) <= gradient_bound(abs(candidate).max(), size, self.dtype) * size
+            )
+
         wrong = np.flatnonzero(~matches(expected))
         if not len(wrong):
             return []
         hypotheses = (
             ("no gradient arrived", matches(0 * expected)),
-            ("only this rank's own loss counted", matches(alone)),
+            ("the gradient, negated", matches(-expected)),
+            *((text, resembles(gradient)) for text, gradient in mistakes.items()),
             ("it is too small by a factor of the size", matches(expected / size)),
             ("it is too large by a factor of the size", matches(expected * size, size)),
         )
-        cause = next((text for text, holds in hypotheses if holds.all()), "")
-        if not cause and not expected[wrong * self.dtype.parts].any():
+        # A few small numbers may fit several, and a known failure must find its own among them.
+        cause = "; or ".join(text for text, holds in hypotheses if holds.all()) or UNEXPLAINED
+        if cause == UNEXPLAINED and not expected[wrong * self.dtype.parts].any():
             cause = "no result depends on this element"
         clause = f"gradients.{APIS[self.call.api].gradient}"
         return [self._wrong(clause, "gradient", shape, wrong, encode(expected, self.dtype), actual, cause)]

@@ -14,12 +14,12 @@ from conformance.data.reference import Reference
 from conformance.generate.calls import layout_of
 from conformance.protocol.messages import Violation
 from conformance.rank.check_results import ResultChecker
-from conformance.rank.guarded_tensor import GuardedTensor, bits_of, synchronize
+from conformance.rank.guarded_tensor import GuardedTensor, bits_of, guard_salt, synchronize
 from conformance.rank.invoke import RankCall, invoke
 from conformance.rank.library import library
 from conformance.rank.references import REFERENCES
 from conformance.spec.apis import RETURNING_APIS
-from conformance.spec.collectives.plan import Buffer, Plan
+from conformance.spec.collectives.plan import Buffer, Plan, Shape
 
 
 @dataclass
@@ -53,14 +53,17 @@ class CheckedCall:
         self.checker = ResultChecker(part.call, part.members, part.rank, self.reference, part.clause)
         self.allocations: list[Allocation] = []
         self.digest = 0
+        #: The library returned its results, instead of filling our outputs.
+        self.allocated = False
         self._returned: list[tuple[torch.Tensor, Array]] = []
         self.request = part.request(*self._allocate(self.plan))
+        self.size = sum(ours.before.nbytes for ours in self.allocations)
         synchronize(part.device)
 
     def allocate(
         self, name: str, shape: tuple[int, ...], layout: str, before: Array, **role: Any
     ) -> torch.Tensor:
-        salt = self.part.world_rank * 61 + len(self.allocations)
+        salt = guard_salt(self.part.world_rank, len(self.allocations))
         guarded = GuardedTensor(self.dtype, shape, layout, before, salt, self.part.device)
         self.allocations.append(Allocation(name, guarded, before, **role))
         return guarded.tensor
@@ -123,14 +126,14 @@ class CheckedCall:
 
     def snapshot(self) -> list[Array]:
         """A copy of the outputs as they are now."""
-        return [allocation.guarded.read().copy() for allocation in self.allocations if allocation.result]
+        return [ours.guarded.read().copy() for ours in self.allocations if ours.result]
 
     def finish(self, returned: Any) -> list[Violation]:
         """Judge the buffers of a call that is over, and then overwrite them."""
         synchronize(self.part.device)
         violations = self.check(returned)
-        for allocation in self.allocations:
-            allocation.guarded.overwrite()
+        for ours in self.allocations:
+            ours.guarded.overwrite()
         # A result may share memory with an input, so what it holds now is what it must keep.
         self._returned = [(tensor, bits_of(tensor, self.dtype)) for tensor, _ in self._returned]
         return violations
@@ -141,22 +144,21 @@ class CheckedCall:
         if self.plan.messages:
             filled = True
             violations += self._match_sources(returned)
-        for allocation in self.allocations:
-            actual = allocation.guarded.read()
-            if allocation.result is None:
-                violations += self.checker.kept(
-                    allocation.name, allocation.guarded.shape, allocation.before, actual
-                )
+        for ours in self.allocations:
+            actual = ours.guarded.read()
+            if ours.result is None:
+                violations += self.checker.kept(ours.name, ours.guarded.shape, ours.before, actual)
             elif filled:
-                violations += self._check_output(allocation, allocation.result, actual)
-            violations += self.check_guards(allocation, actual)
+                violations += self._check_output(ours, ours.result, actual)
+            violations += self.check_guards(ours, actual)
         if not filled and self.plan.outputs:
+            self.allocated = True
             violations += self._check_returned(returned)
         return violations
 
-    def check_guards(self, allocation: Allocation, actual: Array) -> list[Violation]:
-        out_of_bounds = allocation.guarded.out_of_bounds(actual)
-        return [self.checker.out_of_bounds(allocation.name, *out_of_bounds)] if out_of_bounds else []
+    def check_guards(self, ours: Allocation, actual: Array) -> list[Violation]:
+        out_of_bounds = ours.guarded.out_of_bounds(actual)
+        return [self.checker.out_of_bounds(ours.name, out_of_bounds)] if out_of_bounds else []
 
     def _match_sources(self, sources: list[Any]) -> list[Violation]:
         """A receive from any source must hold the message of the rank that it names."""
@@ -167,45 +169,51 @@ class CheckedCall:
             self.allocations = []
             text = f"rank {self.part.world_rank} was told that the senders were {sources!a:.200}"
             return [Violation("p2p.source", f"{text}, expected {sorted(by_sender)} in any order")]
-        for allocation, source in zip(self.allocations, sources, strict=True):
-            allocation.result = by_sender[source]
+        for ours, source in zip(self.allocations, sources, strict=True):
+            ours.result = by_sender[source]
         return []
 
-    def _check_output(self, allocation: Allocation, result: Buffer, actual: Array) -> list[Violation]:
+    def _check_output(self, ours: Allocation, result: Buffer, actual: Array) -> list[Violation]:
         expected = self.reference.content(result)
         if identical(expected, actual):
             return []
         actual = actual.copy()
-        violations = self._compare(allocation.name, result, actual, allocation)
+        violations = self._compare(ours.name, result, actual, ours.guarded.placement.strides, ours)
         wrong = any(violation.mismatches for violation in violations) or identical(expected, actual)
         # Look again, to tell a result that is late from one that is wrong.
         for pause in (0, 0.01, 0.04) if wrong and not self.checker.strided else ():
             time.sleep(pause)
-            if identical(expected, allocation.guarded.read()):
-                text = f"rank {self.part.world_rank} {allocation.name} was right only after the call had returned"
+            if identical(expected, ours.guarded.read()):
+                text = f"rank {self.part.world_rank} {ours.name} was right only after the call had returned"
                 return [Violation("async.result", text)]
         return violations
 
     def _compare(
-        self, name: str, result: Buffer, actual: Array, allocation: Allocation | None
+        self, name: str, result: Buffer, actual: Array, strides: Shape, ours: Allocation | None
     ) -> list[Violation]:
         self.digest = zlib.crc32(actual.tobytes(), zlib.crc32(name.encode(), self.digest))
-        before = allocation.before if allocation else None
         return self.checker.result(
-            name, result, actual, before, in_place=bool(allocation and allocation.in_place)
+            name, result, actual, ours.before if ours else None, bool(ours and ours.in_place), strides
         )
 
     def _check_returned(self, returned: Any) -> list[Violation]:
         tensors = as_list(returned)
         if problem := self._misshapen(tensors):
-            return [Violation("values.shape", f"rank {self.part.world_rank} {problem}")]
+            return [
+                Violation(
+                    "values.shape",
+                    f"rank {self.part.world_rank} {problem}",
+                    diagnosis=problem.partition(" [")[0],
+                )
+            ]
         violations = []
         for index, (tensor, buffer) in enumerate(zip(tensors, self.plan.outputs, strict=True)):
             # Reading a lazy result may be what runs the collective.
             actual = library(bits_of, tensor, self.dtype)
             self._returned.append((tensor, actual))
             if not identical(self.reference.content(buffer), actual):
-                violations += self._compare(_name("output", index, self.plan.outputs), buffer, actual, None)
+                name = _name("output", index, self.plan.outputs)
+                violations += self._compare(name, buffer, actual, tensor.stride(), None)
         return violations
 
     def _misshapen(self, tensors: list[Any]) -> str | None:
@@ -223,20 +231,16 @@ class CheckedCall:
     def touched(self, clause: str) -> list[Violation]:
         """For a call that should have done nothing. A write outside the buffers is wrong in any case."""
         violations = []
-        for allocation in self.allocations:
-            actual = allocation.guarded.read()
-            if not identical(allocation.before, actual):
-                violations.append(
-                    Violation(clause, f"rank {self.part.world_rank} {allocation.name} was changed")
-                )
-            violations += self.check_guards(allocation, actual)
+        for ours in self.allocations:
+            actual = ours.guarded.read()
+            if not identical(ours.before, actual):
+                violations.append(Violation(clause, f"rank {self.part.world_rank} {ours.name} was changed"))
+            violations += self.check_guards(ours, actual)
         return violations
 
     def written_since(self) -> list[Violation]:
         """Whether the library has written to anything since `finish`."""
-        names = [
-            allocation.name for allocation in self.allocations if not allocation.guarded.still_overwritten()
-        ]
+        names = [ours.name for ours in self.allocations if not ours.guarded.still_overwritten()]
         names += [
             "result" for tensor, bits in self._returned if not identical(bits, bits_of(tensor, self.dtype))
         ]

@@ -18,6 +18,7 @@ from conformance.adapter.registry import import_user_module, instantiate
 from conformance.errors import UsageError
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed
+from conformance.rank.floating_point import FLOATING_POINT
 from conformance.rank.library import Raised, error_text, library, note_error, plain_text
 from conformance.rank.program import Program, World
 from conformance.rank.references import REFERENCES
@@ -34,6 +35,8 @@ def serve(channel: Channel[m.ToProcess], settings: m.RankSettings, quiet: Callab
     environment = dict(os.environ)
     try:
         adapter = _load(channel, settings)
+        # Importing the library may have changed the mode.
+        FLOATING_POINT.leave_library()
         rank = Rank(channel, adapter, environment)
         channel.send(m.Ready(os.getpid()))
         while True:
@@ -98,7 +101,7 @@ class Rank:
                 self._join(command, outcome)
                 report.library = library(self._library)
             else:
-                self._do(command, outcome)
+                self._do(command, outcome, report)
         except Raised as raised:
             note_error(outcome, raised, self.adapter.is_disconnection)
             outcome.absent = isinstance(raised.error, NotImplementedError)
@@ -120,6 +123,7 @@ class Rank:
             str(torch.__version__),
             {kind: _device_names(kind) for kind in command.devices if kind != "cpu"},
             self.adapter.script(),
+            _resets(self.adapter),
         )
 
     def _serve(self, command: m.Serve) -> m.Serving:
@@ -143,7 +147,7 @@ class Rank:
         if join.how != "prepare":
             outcome.rank, outcome.size = self.world.identity(group)
 
-    def _do(self, command: m.Do, outcome: m.Outcome) -> None:
+    def _do(self, command: m.Do, outcome: m.Outcome, report: m.Report) -> None:
         match command.what:
             case "exit":
                 sys.exit(0)
@@ -151,7 +155,10 @@ class Rank:
                 raise InjectedFailure
             case "free_groups":
                 self.world.free_groups()
+            case "check_late":
+                report.late = self.world.finished.rest(command.pause)
             case "census":
+                report.late = self.world.finished.rest()
                 outcome.counts = settled_counts(command.limits)
             case "handle":
                 outcome.text = library(self.adapter.handle)
@@ -160,6 +167,13 @@ class Rank:
             case "disconnect":
                 library(self.adapter.disconnect)
                 self.world.abandoned.clear()
+                self.world.left = True
+
+
+def _resets(adapter: Adapter) -> str:
+    if getattr(adapter.begin_case, "__func__", None) is Adapter.begin_case:
+        return ""
+    return plain_text((adapter.begin_case.__doc__ or "It does not say what.").strip().splitlines()[0])
 
 
 def _device_names(kind: str) -> list[str]:

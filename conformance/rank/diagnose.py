@@ -15,6 +15,11 @@ from conformance.spec.dtypes import DTYPES, OPERATORS, can_reduce
 SAMPLE = 512
 
 
+#: The diagnosis of wrong values that fit no hypothesis; and of those that fit `ignored_strides`.
+UNEXPLAINED = "unexplained"
+STRIDES_IGNORED = "strides ignored"
+
+
 class Cause(NamedTuple):
     text: str
     #: The clause that it points to, if that is more specific than a wrong value.
@@ -42,11 +47,15 @@ class WrongBuffer:
 
 
 def diagnose(bad: WrongBuffer) -> Cause | None:
-    sample = bad.wrong[:SAMPLE]
+    """None if there are too few wrong bits to tell."""
+    half = SAMPLE // 2
+    sample = np.concatenate([bad.wrong[:half], bad.wrong[half :: len(bad.wrong) // half + 1]])
     got = bad.actual[sample]
     dtype = bad.reference.streams.dtype
     if dtype.kind == "bool" and (got > 1).any():
-        return Cause("that is no valid bool", "values.valid")
+        expected = bad.reference.content(bad.buffer)[sample]
+        truthful = ((got != 0) == (expected != 0)).all()
+        return Cause("true, but no valid bool" if truthful else "invalid and untrue bools", "values.valid")
     # One or two narrow elements would fit some hypothesis by chance.
     if len(sample) * (1 if dtype.kind == "bool" else 8 * dtype.itemsize) < 16:
         return None
@@ -57,7 +66,9 @@ def diagnose(bad: WrongBuffer) -> Cause | None:
     permuted = sorted(expected[sample].tolist()) == sorted(got.tolist())
     if permuted and bad.strided:
         return Cause("the right values, in storage order, not logical order")
-    return _displaced(bad, sample) or (Cause("the right values, in the wrong places") if permuted else None)
+    return _displaced(bad, sample) or Cause(
+        "the right values, in the wrong places" if permuted else UNEXPLAINED
+    )
 
 
 def _hypotheses(bad: WrongBuffer, sample: Array) -> Iterator[tuple[Cause, Array]]:
@@ -68,6 +79,8 @@ def _hypotheses(bad: WrongBuffer, sample: Array) -> Iterator[tuple[Cause, Array]
     if bad.before is not None:
         yield Cause("still its own input" if bad.in_place else "never written"), bad.before[sample]
     yield Cause("zeros instead of the result"), np.zeros_like(expected)
+    if dtype.kind in ("float", "int"):
+        yield Cause("the result, negated"), encode(-decode(expected, dtype), dtype)
     if sources[0] == REDUCED:
         yield from _wrong_reductions(bad, sample, columns)
     elif bad.rooted and len(bad.members) > 1:

@@ -2,6 +2,7 @@
 
 import weakref
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,6 +30,28 @@ def synchronize(device: torch.device) -> None:
         torch.get_device_module(device).synchronize()
 
 
+def guard_salt(world_rank: int, index: int) -> int:
+    """Where in the guard pattern a rank's buffer starts. `index` counts the buffers of one call, inputs first."""
+    return (world_rank * 61 + index) * 97
+
+
+def guard_cells(dtype: DType, salt: int, offset: int, count: int) -> Array:
+    """What a strided tensor's storage holds from `offset` on, wherever it has no element."""
+    return cycle(_GUARDS.view(container(dtype)), salt + GUARD_BYTES // dtype.itemsize + offset, count)
+
+
+class OutOfBounds(NamedTuple):
+    """The cells outside a tensor that have changed."""
+
+    cells: int
+    #: Of the first: its storage offset, its old value and its new value.
+    offset: int
+    old: Array
+    new: Array
+    #: All lie where the tensor's elements would if it were contiguous.
+    dense: bool
+
+
 class GuardedTensor:
     """Data is built and judged on the CPU. A device needs only allocation, flat copies and views."""
 
@@ -40,7 +63,7 @@ class GuardedTensor:
         self._guard = GUARD_BYTES // dtype.itemsize
         self._first = self._guard + self.placement.offset
         self._length = 2 * self._guard + span(shape, self.placement)
-        self._guards, self._salt = _GUARDS.view(container(dtype)), salt * 97
+        self._guards, self._salt = _GUARDS.view(container(dtype)), salt
         self._image = self._build(content)
         ALLOCATIONS[id(self._image)] = self._image
         self._on_cpu = device.type == "cpu"
@@ -96,9 +119,8 @@ class GuardedTensor:
             return self._flipped(np.ascontiguousarray(self._view(self._image)).reshape(-1))
         return self._image[self._first : self._first + prod(self.shape)]
 
-    def out_of_bounds(self, content: Array) -> tuple[int, int, Array, Array] | None:
-        """Given what `read` returned: how many cells outside the tensor have changed, and the first one's
-        storage offset, old value and new value."""
+    def out_of_bounds(self, content: Array) -> OutOfBounds | None:
+        """`content` is what `read` returned."""
         if not self.strided:
             end = self._first + len(content)
             head, tail = self._margins(end)
@@ -110,7 +132,10 @@ class GuardedTensor:
         if not len(changed):
             return None
         first = int(changed[0])
-        return len(changed), first - self._guard, clean[first : first + 1], found[first : first + 1]
+        dense = first >= self._first and int(changed[-1]) < self._first + len(content)
+        return OutOfBounds(
+            len(changed), first - self._guard, clean[first : first + 1], found[first : first + 1], dense
+        )
 
     def overwrite(self) -> None:
         self._image.view(np.uint8).fill(FILLER)
@@ -119,7 +144,11 @@ class GuardedTensor:
 
     def still_overwritten(self) -> bool:
         raw = self._bytes.cpu().numpy() if self._elsewhere() else self._image.view(np.uint8)
-        return bool(raw.min() == FILLER == raw.max())
+        return (
+            raw.tobytes() == bytes([FILLER]) * len(raw)
+            if len(raw) < 8192
+            else bool(raw.min() == FILLER == raw.max())
+        )
 
 
 def bits_of(tensor: torch.Tensor, dtype: DType) -> Array:

@@ -1,10 +1,16 @@
 """Calling the library. Its exceptions become verdicts; any other exception is our bug, and ends the run."""
 
+import difflib
 import traceback
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from conformance.protocol.messages import Outcome
+from conformance.adapter.interface import Group
+from conformance.protocol.messages import Outcome, Violation
+from conformance.rank.floating_point import FLOATING_POINT
+from conformance.spec.apis import APIS
+from conformance.spec.collectives import COLLECTIVES
 
 
 class Raised(Exception):
@@ -15,6 +21,9 @@ class Raised(Exception):
         self.absent = absent
         #: Some of the call's messages had already been posted.
         self.midway = False
+        self.misspelt = False
+        #: What was seen to be wrong before it raised.
+        self.violations: list[Violation] = []
 
 
 class Unholdable(Exception):
@@ -22,17 +31,37 @@ class Unholdable(Exception):
 
 
 def library(function: Callable[..., Any], *arguments: Any) -> Any:
+    FLOATING_POINT.enter_library()
     try:
         return function(*arguments)
     except Exception as error:
         raise Raised(error) from None
+    finally:
+        FLOATING_POINT.leave_library()
+
+
+_STEMS = {"recv", *(form.method for each in COLLECTIVES.values() for form in each.forms.values())}
+_METHODS = {*dir(Group), "data_parallel", *_STEMS, *(f"{stem}_{api}" for stem in _STEMS for api in APIS)}
 
 
 def method(group: object, name: str) -> Any:
     found = getattr(group, name, None)
     if found is None:
-        raise Raised(NotImplementedError(f"the adapter has no {name}"), absent=True)
+        nearest = _nearest(
+            name, tuple(each for each in dir(group) if each not in _METHODS and each[0] != "_")
+        )
+        hint = f"; is {nearest} meant to be it?" if nearest else ""
+        raised = Raised(NotImplementedError(f"the adapter has no {name}{hint}"), absent=True)
+        raised.misspelt = bool(nearest)
+        raise raised
     return found
+
+
+@cache
+def _nearest(name: str, others: tuple[str, ...]) -> str:
+    """Of a group's other attributes, the one that looks like a misspelling of `name` and of no other method."""
+    close = difflib.get_close_matches(name, others, cutoff=0.8)
+    return next((each for each in close if difflib.get_close_matches(each, _METHODS, n=1) == [name]), "")
 
 
 def plain_text(text: str, limit: int = 1500) -> str:
@@ -48,5 +77,5 @@ def error_text(error: BaseException) -> str:
 
 def note_error(outcome: Outcome, raised: Raised, is_disconnection: Callable[[BaseException], bool]) -> None:
     outcome.error = error_text(raised.error)
-    outcome.absent, outcome.midway = raised.absent, raised.midway
+    outcome.absent, outcome.misspelt, outcome.midway = raised.absent, raised.misspelt, raised.midway
     outcome.disconnection = is_disconnection(raised.error)

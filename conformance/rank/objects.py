@@ -8,6 +8,7 @@ import torch
 from conformance.adapter.interface import Group
 from conformance.data.objects import make_object
 from conformance.protocol.messages import Violation
+from conformance.rank.diagnose import UNEXPLAINED
 from conformance.rank.invoke import RankCall, invoke
 from conformance.spec.collectives.plan import REDUCED, Buffer
 from reports.records import Mismatch
@@ -26,8 +27,15 @@ def same(expected: Any, actual: Any) -> bool:
     return bool(expected == actual)
 
 
+def _diagnosis(expected: Any, actual: Any) -> str:
+    if isinstance(expected, list) and isinstance(actual, list) and expected and actual:
+        return _diagnosis(expected[0], actual[0])
+    return UNEXPLAINED if type(expected) is type(actual) else f"arrived as {type(actual).__name__}"
+
+
 class ObjectCall:
-    digest = 0
+    digest = size = 0
+    allocated = False
 
     def __init__(self, part: RankCall) -> None:
         self.part = part
@@ -57,7 +65,14 @@ class ObjectCall:
             return []
         rank, wanted, got = self.part.world_rank, f"{expected!a:.300}", f"{returned!a:.300}"
         text = f"rank {rank} got {got}, expected {wanted}"
-        return [Violation("values.objects", text, [Mismatch(rank, "result", wanted, got)])]
+        return [
+            Violation(
+                "values.objects",
+                text,
+                [Mismatch(rank, "result", wanted, got)],
+                _diagnosis(expected, returned),
+            )
+        ]
 
     def snapshot(self) -> list[Any]:
         return []

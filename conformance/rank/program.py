@@ -4,7 +4,6 @@ import contextlib
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from conformance.adapter.interface import Adapter, Group, GroupRequest
 from conformance.generate.calls import as_made_by, bytes_of, has_gradient
@@ -22,6 +22,7 @@ from conformance.rank.accelerator import FreeingCall, StreamCall
 from conformance.rank.backward import GradientCall
 from conformance.rank.checked_call import CheckedCall
 from conformance.rank.invoke import RankCall
+from conformance.rank.late_writes import FinishedCall, LateWrites
 from conformance.rank.library import Raised, Unholdable, library, note_error
 from conformance.rank.objects import ObjectCall
 from conformance.rank.training import train
@@ -47,9 +48,12 @@ class World:
     #: Buffers that the library may still write to, because their call failed.
     abandoned: list[AnyCall] = field(default_factory=list)
     transfers: TransferWatch = field(default_factory=TransferWatch)
+    finished: LateWrites = field(default_factory=LateWrites)
+    #: It has been shut down.
+    left: bool = False
 
     def enter(self, group: Group) -> None:
-        self.groups, self.live = {WORLD: group}, []
+        self.groups, self.live, self.left = {WORLD: group}, [], False
 
     def free_groups(self) -> None:
         while self.live:
@@ -79,8 +83,7 @@ class Program:
         self.rank = run.rank
         self.flights: dict[int, _InFlight] = {}
         self.outcomes: list[m.Outcome] = []
-        #: The latest calls that are over, whose buffers must stay as they are.
-        self.recent: deque[tuple[int, AnyCall]] = deque(maxlen=16)
+        self.late: list[m.LateWrite] = []
         #: A second wait has gone wrong, and may still be under way.
         self.stuck = False
         self.disruptive = run.case.disruptive
@@ -92,7 +95,7 @@ class Program:
         steps = list(enumerate(run.case.steps[run.start : run.stop], run.start))
         report = m.Report()
         if run.start == 0:
-            self.world.adapter.begin_case()
+            library(self.world.adapter.begin_case)
         try:
             for threaded, stretch in groupby(
                 steps, lambda each: isinstance(each[1], Call) and each[1].thread > 0
@@ -102,11 +105,13 @@ class Program:
                     break
         except Unholdable as error:
             report.skipped = str(error)
-        if len(steps) > 1:
-            late = ((step, checked.written_since()) for step, checked in list(self.recent))
-            self.outcomes += [
-                m.Outcome(step, violations=violations) for step, violations in late if violations
-            ]
+        if self.disruptive:
+            self.late += self.world.finished.rest()
+        elif len(steps) > 1:
+            self.late += self.world.finished.of(run.case)
+        own = [late for late in self.late if late.case is run.case]
+        self.outcomes += [m.Outcome(late.step, violations=[late.violation]) for late in own]
+        report.late = [late for late in self.late if late.case is not run.case]
         self.world.abandoned += [flight.checked for flight in self.flights.values()]
         report.outcomes = self.outcomes
         report.unfinished |= bool(self.flights) or self.stuck
@@ -117,6 +122,7 @@ class Program:
             if len(self.command.case.steps) > 1:
                 self.send(m.Progress(index, self.outcomes))
                 self.outcomes = []
+            self.late += self.world.finished.due()
             if outcome := self._step(index, step):
                 self.outcomes.append(outcome)
                 if outcome.error and not self.command.persist:
@@ -128,7 +134,8 @@ class Program:
         for index, step in steps:
             assert isinstance(step, Call)
             lanes.setdefault(step.thread, []).append((index, step))
-        self.send(m.Progress(steps[0][0]))
+        self.send(m.Progress(steps[0][0], self.outcomes))
+        self.outcomes = []
         results: queue.SimpleQueue[m.Outcome | Exception | None] = queue.SimpleQueue()
         for lane in lanes.values():
             threading.Thread(target=self._run_lane, args=(lane, results), daemon=True).start()
@@ -140,7 +147,8 @@ class Program:
             if result is None:
                 running -= 1
                 continue
-            self.outcomes.append(result)
+            # At once, in case another thread then hangs.
+            self.send(m.Progress(result.step, [result]))
             if result.error:
                 report.unfinished = True
                 return False
@@ -230,7 +238,7 @@ class Program:
         if not APIS[call.api].has_tensors:
             return ObjectCall(part)
         if has_gradient(call):
-            return GradientCall(part, call.op in self.world.adapter.capabilities.averaged_gradients)
+            return GradientCall(part, self.world.adapter.capabilities.gradient_scale(call.op, len(members)))
         return CheckedCall(part)
 
     def _crowded(self, call: Call) -> bool:
@@ -238,6 +246,8 @@ class Program:
 
     def _call(self, index: int, call: Call) -> m.Outcome | None:
         members = self._members(call.group)
+        if self.world.left and self.world.adapter.capabilities.serial_after_shutdown:
+            members, call = (self.rank,), replace(call, root=0)
         if self.rank not in members and not call.outsiders:
             return None
         flight = _InFlight(
@@ -273,9 +283,7 @@ class Program:
         try:
             if how:
                 snapshot = checked.snapshot if self.world.device.type == "cpu" else list
-                returned, outcome.violations = wait_for(
-                    flight.result, how, self.rank, snapshot, timeout_scale
-                )
+                returned = wait_for(flight.result, how, self.rank, snapshot, timeout_scale, outcome)
             outcome.end = time.monotonic()
             swallows = self.world.adapter.capabilities.fault_model == "swallows"
             if swallows and (hidden := library(flight.group.error)) is not None:
@@ -284,20 +292,23 @@ class Program:
         except Raised as raised:
             raised.midway = True
             return self._fail(flight, raised)
-        outcome.digest = checked.digest
+        outcome.digest, outcome.allocated = checked.digest, checked.allocated
         if how == "twice":
             harm = wait_again(flight.result, self.rank, checked.written_since, timeout_scale)
             outcome.violations += harm
             self.stuck |= bool(harm)
-        else:
-            self.recent.append((outcome.step, checked))
+        elif not outcome.violations:
+            run, size = self.command, checked.size
+            self.world.finished.keep(
+                FinishedCall(run.case, run.seed, outcome.step, checked.written_since, size, outcome.end)
+            )
         return outcome
 
     def _fail(self, flight: _InFlight, raised: Raised) -> m.Outcome:
         outcome = flight.outcome
         outcome.end = time.monotonic()
         note_error(outcome, raised, self.world.adapter.is_disconnection)
-        outcome.violations = flight.checked.touched("refusal.untouched")
+        outcome.violations += raised.violations + flight.checked.touched("refusal.untouched")
         if outcome.disconnection or self.command.persist:
             self.world.abandoned.append(flight.checked)
         return outcome

@@ -7,15 +7,19 @@ from typing import Any
 
 from conformance.adapter.interface import Handle
 from conformance.data.elements import Array, identical
-from conformance.protocol.messages import Violation
+from conformance.protocol.messages import Outcome, Violation
 from conformance.rank.library import Raised, error_text, library
 
 
 def wait_for(
-    handle: Handle, how: str, rank: int, snapshot: Callable[[], list[Array]], timeout_scale: float
-) -> tuple[Any, list[Violation]]:
-    """What the call returned, and the clauses that the handle broke."""
-    violations: list[Violation] = []
+    handle: Handle,
+    how: str,
+    rank: int,
+    snapshot: Callable[[], list[Array]],
+    timeout_scale: float,
+    outcome: Outcome,
+) -> Any:
+    """Return what the call returned, and add to `outcome` the clauses that the handle broke."""
     early = None
     if how in _BEFORE_WAIT:
         clause, observe = _BEFORE_WAIT[how]
@@ -24,28 +28,23 @@ def wait_for(
         except Raised as raised:
             problem = f"cannot be used so: {error_text(raised.error)}"
         if problem:
-            violations.append(Violation(clause, f"rank {rank}'s handle {problem}"))
+            outcome.violations.append(Violation(clause, f"rank {rank}'s handle {problem}"))
         else:
             early = snapshot()
     returned = library(handle.wait)
     if early is not None and returned is None and not all(map(identical, early, snapshot())):
-        violations.append(
-            Violation("async.result", f"rank {rank}'s output changed after its {how} said it was over")
-        )
-    if _denies_completion(handle):
-        violations.append(
-            Violation("async.completed", f"rank {rank}'s handle is not complete after its wait")
-        )
-    return returned, violations
-
-
-def _denies_completion(handle: Handle) -> bool:
+        text = f"rank {rank}'s output changed after its {how} said it was over"
+        outcome.violations.append(Violation("async.result", text))
     try:
-        return not library(handle.done)
+        if not library(handle.done):
+            outcome.violations.append(
+                Violation("async.completed", f"rank {rank}'s handle is not complete after its wait")
+            )
+        outcome.polled = True
     except Raised as raised:
-        if isinstance(raised.error, NotImplementedError):
-            return False
-        raise
+        if not isinstance(raised.error, NotImplementedError):
+            raise
+    return returned
 
 
 def wait_again(

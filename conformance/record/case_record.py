@@ -7,9 +7,10 @@ from textwrap import indent
 from conformance.execute.executor import Executor
 from conformance.execute.warm_ranks import Result
 from conformance.generate.signatures import axes_of, largest_buffer, main_step, signature
+from conformance.judge.at_risk import CONNECTS, step_at
 from conformance.judge.coverage import checked_clauses
+from conformance.judge.judgement import Judgement, Problem, without_numbers
 from conformance.judge.timeline import detection_seconds, recovery_seconds, timeline
-from conformance.judge.verdict import Judgement, Problem, step_at
 from conformance.protocol.trace import Trace
 from conformance.spec.axes import Call
 from conformance.spec.case import Case, Step
@@ -44,7 +45,7 @@ def _message(case: Case, judgement: Judgement, problems: list[Problem]) -> str:
     ranked = []
     for problem in problems:
         seen[problem.clause] = seen.get(problem.clause, -1) + 1
-        step = step_at(case, problem.step)
+        step = None if problem.elsewhere else step_at(case, problem.step)
         named = len(case.calls) > 1 and isinstance(step, Call) and problem.verdict == "fail"
         where = f"step {problem.step} ({step.op}): " if named and isinstance(step, Call) else ""
         ranked.append((seen[problem.clause], where + problem.text))
@@ -70,7 +71,11 @@ def _evidence(trace: Trace, problems: list[Problem]) -> list[RankEvidence]:
     ):
         evidence[victim].outcome = "victim"
     for problem in reversed(problems):
-        if problem.verdict == "fail" and evidence[problem.process].outcome not in ("hung", "died"):
+        if (
+            problem.verdict == "fail"
+            and not problem.elsewhere
+            and evidence[problem.process].outcome not in ("hung", "died")
+        ):
             evidence[problem.process].outcome, evidence[problem.process].detail = "wrong", problem.text
     kept = sorted(evidence.values(), key=lambda entry: (entry.outcome == "ok", not entry.output))[:RANKS]
     return sorted(kept, key=lambda entry: entry.rank)
@@ -83,10 +88,16 @@ def _clauses(problems: Iterable[Problem]) -> list[str]:
 def _subject(case: Case, judgement: Judgement, problems: list[Problem]) -> Step | None:
     if not case.steps:
         return None
-    step = step_at(
-        case, problems[0].step if problems else judgement.refused_step if judgement.refusal else -1
-    )
+    own = [problem.step for problem in problems if not problem.elsewhere]
+    step = step_at(case, own[0] if own else judgement.refused_step if judgement.refusal else -1)
     return step if isinstance(step, Call) else main_step(case)
+
+
+def diagnoses(problems: Iterable[Problem]) -> list[str]:
+    """Each once, as a known failure would pin it."""
+    return sorted(
+        {without_numbers(problem.diagnosis)[:160].strip() for problem in problems if problem.diagnosis}
+    )
 
 
 def build_record(
@@ -98,12 +109,17 @@ def build_record(
     # What is new comes first, so that a known failure of the same case cannot hide it.
     problems = sorted(judgement.problems, key=lambda problem: bool(known.excusing(case, judgement, problem)))
     advisories = sorted(_clauses(judgement.advisories), key=SEVERITY.__getitem__)
+    required = [each for each in judgement.advisories if each.clause in executor.options.require]
+    listed = [known.excusing(case, judgement, each) for each in required]
+    reasons = excuses + [index for entries in listed for index in entries]
+    # The collective was never reached, so the record is not filed under it.
+    unconnected = bool(problems) and problems[0].clause == CONNECTS
     subject = _subject(case, judgement, problems)
-    axes = axes_of(case, subject)
+    axes = {"op": case.op} if unconnected else axes_of(case, subject)
     record = CaseRecord(
         executor.target.spec,
         case.id,
-        case.op,
+        "connect" if unconnected else case.op,
         case.device,
         case.world_size,
         judgement.verdict,
@@ -118,8 +134,10 @@ def build_record(
         steps=len(case.steps),
         seed=seed,
         broken=_clauses(problems),
-        reason=" ".join(dict.fromkeys(known.entries[index].reason for index in excuses[:3])),
-        required=not set(advisories).isdisjoint(executor.options.require),
+        reason=" ".join(dict.fromkeys(known.entries[index].reason for index in reasons[:3])),
+        signs=diagnoses(problems + required),
+        required=bool(required),
+        required_known=bool(required) and all(listed),
         pool=result.pool,
     )
     notes = list(result.notes)
@@ -129,25 +147,30 @@ def build_record(
     if record.verdict != "pass" or advisories:
         record.replay = replay_command(executor, case.id, seed)
     if trace and record.verdict != "skipped":
-        record.checked = sorted({*checked_clauses(case, judgement), *record.broken, *advisories})
+        record.checked = sorted(
+            {*checked_clauses(trace, judgement, executor.capabilities), *record.broken, *advisories}
+        )
         if record.verdict in FAILING or advisories or trace.injections or any(trace.output.values()):
             record.ranks = _evidence(trace, problems)
-        record.mismatches = [
-            each for problem in problems + judgement.advisories for each in problem.mismatches
-        ][:12]
         if trace.injections:
-            record.timeline = timeline(trace, problems)
+            record.timeline = timeline(trace, [problem for problem in problems if not problem.elsewhere])
             record.detection_seconds, record.recovery_seconds = (
                 detection_seconds(trace),
                 recovery_seconds(trace),
             )
-    return record, excuses
+    record.mismatches = [each for problem in problems + judgement.advisories for each in problem.mismatches][
+        :12
+    ]
+    # An entry for an advisory is not stale while the advisory is seen, even in a run that does not require it.
+    return record, excuses + [
+        i for each in judgement.advisories for i in known.excusing(case, judgement, each)
+    ]
 
 
 def headline(record: CaseRecord) -> str:
     """A record as a few lines for a terminal."""
     clauses = ", ".join([record.clause] if record.clause else record.advisories)
     first = f"{record.case} on {record.backend}: {record.verdict}" + (f" ({clauses})" if clauses else "")
-    rest = [record.message, record.note, record.known and f"known: {record.reason}"]
+    rest = [record.message, record.note, record.reason and f"known: {record.reason}"]
     rest.append(record.replay and f"replay: {record.replay}")
     return printable("\n".join([first, *(indent(text, "  ") for text in rest if text)]))

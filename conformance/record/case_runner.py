@@ -7,9 +7,10 @@ import msgspec
 from conformance.execute.executor import Executor
 from conformance.execute.giving_up import GivingUp
 from conformance.execute.warm_ranks import Result
-from conformance.judge.verdict import Judgement
-from conformance.record.case_record import build_record
+from conformance.judge.judgement import Judgement, Problem
+from conformance.record.case_record import build_record, diagnoses
 from conformance.spec.case import Case
+from conformance.spec.clauses import SEVERITY
 from reports.records import CaseRecord
 
 
@@ -20,6 +21,10 @@ class FinishedCase(msgspec.Struct, omit_defaults=True):
     excusing: list[int] = []
     #: Set the first time that this worker gives up on something.
     gave_up: str = ""
+    #: It was not run, because the worker had given up.
+    left_out: bool = False
+    #: Second records of earlier cases.
+    late: list[CaseRecord] = []
 
 
 class CaseRunner:
@@ -30,7 +35,7 @@ class CaseRunner:
     def run(self, case: Case, seed: int, following: tuple[Case, int] | None = None) -> FinishedCase:
         """`following` is the case and seed that will run next."""
         executor, start = self.executor, time.monotonic()
-        broken = None
+        examples: list[Problem] = []
         if reason := self._why_not_run(case):
             result = Result(case, Judgement(skipped=reason))
         elif case.steps:
@@ -40,23 +45,42 @@ class CaseRunner:
             from conformance.execute.search import Search
 
             found = Search(executor, case, seed).run()
-            result, seed, broken = found.result, found.seed, found.broken
+            result, seed, examples = found.result, found.seed, found.problems
         seconds = time.monotonic() - start
+        if not following:
+            executor.ranks.check_late()
         # After anything but a pass, the run may stop or give up.
-        if following and result.judgement.verdict == "pass" and not self._why_not_run(following[0]):
+        elif result.judgement.verdict == "pass" and not self._why_not_run(following[0]):
             executor.begin(*following)
+        late = self._late_records(result, seed)
         record, excusing = build_record(executor, result, seed, seconds)
-        if broken:
-            record.broken = broken
+        if examples:
+            record.broken = sorted(
+                {*record.broken, *(each.clause for each in examples)}, key=SEVERITY.__getitem__
+            )
+            record.signs = sorted({*record.signs, *diagnoses(examples)})
             record.counterexample = msgspec.json.decode(msgspec.json.encode(result.case))
+        left_out = bool(reason) and reason == self._giving_up.reason(case)
+        # A trial's hang is counted with the call's own cases.
+        own = not result.judgement.problems or not result.judgement.problems[0].elsewhere
+        gave_up = self._giving_up.count(record) if own else ""
         return FinishedCase(
-            record,
-            executor.known.matching(case) if case.steps else [],
-            excusing,
-            self._giving_up.count(record),
+            record, executor.known.matching(case) if case.steps else [], excusing, gave_up, left_out, late
         )
+
+    def _late_records(self, current: Result, seed: int) -> list[CaseRecord]:
+        """A second record for each earlier case that went wrong after it was recorded."""
+        records = []
+        while self.executor.ranks.late:
+            result, its_seed = self.executor.ranks.late.pop(0)
+            if (result.case, its_seed) == (current.case, seed):
+                current.judgement.add(result.judgement.problems)
+            elif result.judgement.problems:
+                result.notes.append("this was found after the case had first been recorded")
+                records.append(build_record(self.executor, result, its_seed, 0.0)[0])
+        return records
 
     def _why_not_run(self, case: Case) -> str:
         if entry := self.executor.known.not_run(case):
             return f"known failure, not run: {entry.reason}"
-        return self._giving_up.reason(case.op)
+        return self._giving_up.reason(case)

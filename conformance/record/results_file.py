@@ -10,6 +10,8 @@ import msgspec
 from conformance.errors import HarnessError, UsageError
 from reports.records import CaseRecord, Record
 
+_REPORT = ("index.html", "badge.svg", "summary.md", "results.csv", "diff.html", "diff.md", "job-summary.md")
+
 
 def check_directory(directory: Path) -> None:
     """Without creating or changing anything."""
@@ -55,11 +57,20 @@ class ResultsFile:
         line = msgspec.json.encode(record) + b"\n"
         try:
             if self._file is None:
+                self._remove_report()
                 self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
             while line:
                 line = line[os.write(self._file, line) :]
         except OSError as error:
             raise HarnessError(f"cannot write {self.path}: {error.strerror}") from None
+
+    def _remove_report(self) -> None:
+        """If this run is killed, the last one's page and badge must not stand beside its results."""
+        for path in map(self.directory.joinpath, _REPORT):
+            if path.is_symlink() and path.is_file():
+                path.write_bytes(b"")
+            elif path.is_file():
+                path.unlink()
 
     def save_counterexample(self, record: CaseRecord) -> Path:
         """As a file for `collconf replay`. Its name has the seed, so that one night does not replace another's."""

@@ -12,10 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
-import psutil
 from msgspec.structs import replace
 
-from conformance.known.capability_files import Signature, signature_of, write_capabilities
+from conformance.forkserver.memory import memory
+from conformance.known.capability_files import Measured
 from conformance.known.failure_files import write_entries
 from conformance.known.failures import KnownFailures
 from conformance.options import Options
@@ -24,7 +24,8 @@ from conformance.record.case_runner import FinishedCase
 from conformance.record.results_file import ResultsFile
 from conformance.spec.clauses import CLAUSES
 from conformance.suite import catalog
-from reports.records import FAILING, SCHEMA, Backend, CaseRecord, EndRecord, Loaded, RunRecord
+from reports.records import SCHEMA, Backend, CaseRecord, EndRecord, Loaded, RunRecord
+from reports.text import listing, plural
 
 #: A backend, and the place of an entry among its known failures.
 EntryKey = tuple[str, int]
@@ -37,10 +38,16 @@ class RunLog:
         self.results, self.options = results, options
         self.targets = {target.spec: target for target in targets}
         self.filters = _filters(options) + filters
-        self.planned = 0
+        #: How many cases were selected, and how many of them have a record.
+        self.planned = self.finished = 0
+        self._left_out = 0
         self.counts: Counter[str] = Counter()
         self.unexpected: list[CaseRecord] = []
-        self.notes: list[str] = []
+        self.notes = [
+            f"the adapter of {target.spec} resets the library before every case: {target.description.resets}"
+            for target in targets
+            if target.description.resets
+        ]
         self._start, self._started = time.monotonic(), datetime.now(timezone.utc)
         self._loaded: list[Loaded] = []
         self._widest = 0
@@ -48,7 +55,7 @@ class RunLog:
         self._passed: dict[EntryKey, set[str]] = defaultdict(set)
         self._in_force: set[EntryKey] = set()
         self._stale: list[EntryKey] = []
-        self._offered: dict[bool, set[Signature]] = {True: set(), False: set()}
+        self._measured = Measured()
 
     def _header(self) -> RunRecord:
         targets = list(self.targets.values())
@@ -67,7 +74,7 @@ class RunLog:
                 "host": socket.gethostname(),
                 "platform": platform.platform(),
                 "cpus": len(os.sched_getaffinity(0)),
-                "memory": psutil.virtual_memory().total,
+                "memory": memory().total,
                 "accelerators": sorted(
                     {n for t in targets for names in t.description.devices.values() for n in names}
                 ),
@@ -95,28 +102,36 @@ class RunLog:
         if record.counterexample:
             saved = shlex.quote(str(self.results.save_counterexample(record)))
             record.replay = record.replay.replace(f"replay {record.case} ", f"replay {saved} ", 1)
-        self._append(record)
-        self.counts[record.verdict] += 1
-        self._widest = max(self._widest, record.world_size)
-        if record.unexpected:
-            self.unexpected.append(replace(record, ranks=[], mismatches=[], timeline=[], checked=[], axes={}))
+        for each in (*finished.late, record):
+            self._enter_record(each)
+        self.finished += 1
+        self._left_out += finished.left_out
         for index in finished.matched + finished.excusing:
             if record.verdict == "pass" and index not in finished.excusing:
                 self._passed[record.backend, index].add(record.case)
             else:
                 self._in_force.add((record.backend, index))
-        # A longer program may have passed without the call, or been refused for another reason.
-        single = "scenario" not in record.axes and record.topic != "misuse"
-        if single and record.verdict in ("pass", "unsupported", "error"):
-            self._offered[record.verdict == "pass"].add(signature_of({"op": record.op} | record.axes))
         if finished.gave_up and finished.gave_up not in self.notes:
             self.notes.append(finished.gave_up)
-        for each in loaded:
-            same = next((old for old in self._loaded if replace(old, ranks=each.ranks) == each), None)
+        for build in loaded:
+            same = next((old for old in self._loaded if replace(old, ranks=build.ranks) == build), None)
             if same:
-                same.ranks = sorted({*same.ranks, *each.ranks})
+                same.ranks = sorted({*same.ranks, *build.ranks})
             else:
-                self._loaded.append(each)
+                self._loaded.append(build)
+
+    def _enter_record(self, record: CaseRecord) -> None:
+        self._append(record)
+        self.counts[record.verdict] += 1
+        self._widest = max(self._widest, record.world_size)
+        if record.unexpected:
+            required = [clause for clause in record.advisories if clause in self.options.require]
+            self.unexpected.append(
+                replace(
+                    record, ranks=[], mismatches=[], timeline=[], checked=[], axes={}, advisories=required
+                )
+            )
+        self._measured.add(record)
 
     def find_stale(self) -> bool:
         """An entry is stale if all of its cases ran and passed: those of the default profile too."""
@@ -154,7 +169,9 @@ class RunLog:
             self.notes.append(f"no rank ran on {unused}; --world-sizes all uses every slot")
         seconds = round(time.monotonic() - self._start, 2)
         self._append(
-            EndRecord(status, exit_code, seconds, dict(self.counts), stale, self.notes, self._loaded)
+            EndRecord(
+                status, exit_code, seconds, dict(self.counts), stale, self.notes, self._loaded, self._left_out
+            )
         )
 
     def write(self, write_expect: Path | None = None, write_capabilities: Path | None = None) -> list[str]:
@@ -164,8 +181,12 @@ class RunLog:
             self._write_expect(write_expect)
             lines.append(f"known failures: {write_expect}")
         if write_capabilities:
-            self._write_capabilities(write_capabilities)
+            (target,) = self.targets.values()
+            self._measured.write(write_capabilities, target.capabilities)
             lines.append(f"capabilities: {write_capabilities}")
+            if failing := [record.case for record in self.unexpected]:
+                left = f"{plural(len(failing), 'failing case')}, left for --write-expect"
+                lines.append(f"it declares the calls of {left}: {listing(failing, limit=4)}")
         return lines
 
     def _write_expect(self, path: Path) -> None:
@@ -180,13 +201,7 @@ class RunLog:
             for index, entry in enumerate(target.known)
             if (spec, index) not in self._stale
         ]
-        write_entries(
-            path, kept, [record for record in self.unexpected if record.verdict in FAILING], several
-        )
-
-    def _write_capabilities(self, path: Path) -> None:
-        (target,) = self.targets.values()
-        write_capabilities(path, target.capabilities, self._offered[True], self._offered[False])
+        write_entries(path, kept, self.unexpected, several)
 
 
 def _filters(options: Options) -> list[str]:

@@ -1,6 +1,7 @@
 """`collconf replay`."""
 
 import contextlib
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from conformance.errors import UsageError
+from conformance.execute.eligibility import process_count
 from conformance.execute.executor import Executor
 from conformance.execute.startup import Backends
 from conformance.flags import backend_specs, read_options
 from conformance.known.toml_files import check_writable
+from conformance.record.case_record import headline
 from conformance.record.case_runner import CaseRunner
 from conformance.replay.saved import earlier_cases, read_counterexample
 from conformance.replay.transcript import transcript
@@ -59,7 +62,7 @@ def replay_case(
         seed = None if given["seed"] is None else options.seed
         earlier, seed = earlier_cases(history, case.id, specs[0] if given["backend"] else None, seed)
         options = replace(options, seed=seed)
-    with contextlib.closing(Backends(specs, options)) as backends:
+    with contextlib.closing(Backends(specs, options, widest=process_count(case))) as backends:
         target = backends.targets[0]
         # Someone who names a case wants it run.
         target.known = [entry for entry in target.known if entry.run]
@@ -68,9 +71,14 @@ def replay_case(
             runner = CaseRunner(executor)
             if history:
                 click.echo(f"first the {len(earlier)} cases that the same ranks ran before it")
-            for each, seed in earlier:
-                runner.run(each, seed)
-            record = runner.run(case, options.seed).record
+            queue = [*earlier, (case, options.seed)]
+            finished = [
+                runner.run(each, seed, following) for (each, seed), following in zip_longest(queue, queue[1:])
+            ]
+    *others, record = [record for each in finished for record in (*each.late, each.record)]
+    others = [other for other in others if other.unexpected]
+    for other in others:
+        click.echo(headline(other))
     if record.counterexample:
         case = msgspec.convert(record.counterexample, Case)
     click.echo(transcript(case, record))
@@ -80,4 +88,10 @@ def replay_case(
 
         write_script(script, case, record, target, options)
         click.echo(printable(f"script: {script}"))
-    return 1 if record.verdict in FAILING or record.required else 5 if record.verdict == "skipped" else 0
+    return (
+        1
+        if others or record.verdict in FAILING or record.required
+        else 5
+        if record.verdict == "skipped"
+        else 0
+    )

@@ -8,12 +8,15 @@ import msgspec
 from conformance.errors import UsageError
 from conformance.generate.calls import why_invalid
 from conformance.spec.axes import CALL_AXES, WORLD, Call
-from conformance.spec.case import Case, Fault, MakeGroup
+from conformance.spec.case import MAX_WORLD, Case, Fault, FormWorld, MakeGroup
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.faults import FAULTS
 from conformance.suite import catalog
 from reports.reading.files import ResultsError, read
 from reports.records import FAILING
+
+_MAX_BYTES = 2**20
+_MAX_STEPS = 2000
 
 
 class Saved(msgspec.Struct):
@@ -24,7 +27,15 @@ class Saved(msgspec.Struct):
 
 def read_counterexample(path: Path) -> Saved:
     try:
-        saved = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=Saved)
+        with path.open("rb") as file:
+            raw = file.read(_MAX_BYTES + 1)
+        if len(raw) > _MAX_BYTES:
+            raise UsageError(
+                f"{path} is not a saved counterexample: it is larger than {_MAX_BYTES >> 20} MiB"
+            )
+        saved = msgspec.json.decode(raw.removeprefix(codecs.BOM_UTF8), type=Saved)
+    except RecursionError:
+        raise UsageError(f"{path} is not a saved counterexample: it is nested too deeply") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -32,6 +43,8 @@ def read_counterexample(path: Path) -> Saved:
     case = saved.counterexample
     if case.world_size < 1 or not case.steps or "scenario" not in case.axes:
         raise UsageError(f"{path} is not a saved counterexample: it has no ranks, steps or scenario")
+    if case.world_size > MAX_WORLD or len(case.steps) > _MAX_STEPS:
+        raise UsageError(f"{path} has more than {MAX_WORLD} ranks or {_MAX_STEPS} steps")
     for index in range(len(case.steps)):
         if problem := _why_invalid(case, index):
             raise UsageError(f"{path}, step {index}: {problem}")
@@ -45,6 +58,10 @@ def _why_invalid(case: Case, index: int) -> str | None:
         return f"there is no fault {step.kind!r}"
     if isinstance(step, MakeGroup) and not (step.ranks and set(step.ranks) <= set(range(case.world_size))):
         return "the group's ranks are not in the world"
+    if isinstance(step, FormWorld) and not (
+        step.processes and all(0 <= each < MAX_WORLD for each in step.processes)
+    ):
+        return "these are no processes"
     if not isinstance(step, Call):
         return None
     if step.group not in {WORLD, *(each.group for each in case.steps[:index] if isinstance(each, MakeGroup))}:
@@ -75,5 +92,6 @@ def earlier_cases(
     if not found:
         raise UsageError(f"{results} has no record of {case_id}" + (f" on {backend}" if backend else ""))
     before, record = max(found, key=lambda each: each[1].verdict in FAILING)
-    same = [each for each in before if record.pool and each.pool == record.pool]
+    # A case's second record, of something found later, took no time.
+    same = [each for each in before if record.pool and each.pool == record.pool and each.seconds]
     return [(catalog.build(each.case), each.seed) for each in same], record.seed

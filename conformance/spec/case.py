@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from conformance.spec.axes import WORLD, BaseStep, Call
 
+MAX_WORLD = 2**16
+
 
 class Wait(BaseStep, frozen=True):
     handle: int

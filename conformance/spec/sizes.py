@@ -67,7 +67,8 @@ def _folded(count: int, dims: int) -> Shape:
 def _factors(count: int) -> list[int]:
     factors = []
     divisor = 2
-    while divisor * divisor <= count:
+    # Only a count beyond any machine's memory meets the second limit.
+    while divisor * divisor <= count and divisor < 10**6:
         while count % divisor == 0:
             factors.append(divisor)
             count //= divisor

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 
@@ -16,7 +17,7 @@ from conformance.generate.topic import NIGHTLY, WORLD_SIZES, Scenario, Tier
 from conformance.options import PROFILES, Options
 from conformance.spec.apis import APIS
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, Fault
+from conformance.spec.case import MAX_WORLD, Case, Fault
 from conformance.spec.collectives import COLLECTIVES
 
 #: In the order in which they run.
@@ -47,9 +48,11 @@ def build(case_id: str) -> Case:
     """The case that an id names, whether or not a profile holds it."""
     try:
         found = _ID.fullmatch(case_id)
-        if not found:
+        if not found or len(case_id) > 400:
             raise UsageError("an id looks like allreduce/sum-float32/cpu/w2")
         head, words, device, world = found.groups()
+        if int(world) > MAX_WORLD:
+            raise UsageError(f"a world has at most {MAX_WORLD} ranks")
         if head in SCENARIOS:
             return SCENARIOS[head][1].build(words, device, int(world))
         if head not in COLLECTIVES:
@@ -85,27 +88,27 @@ def costs_a_restart(case: Case, capabilities: Capabilities) -> bool:
     return case.disruptive or any(capabilities.refused(signature(case, call)) for call in calls)
 
 
-def _tier_cases(options: Options, device: str, capabilities: Capabilities) -> Iterator[Case]:
+@lru_cache(maxsize=1)
+def _all_cases(options: Options, device: str) -> list[tuple[int, Case]]:
+    """Each case with the level of its tier. Making them takes seconds, and a run selects from them more than once."""
     top = PROFILES.index(options.profile)
+    tiers = [Tier(level, device, options.world_sizes or WORLD_SIZES[level]) for level in range(top + 1)]
     if options.sizes:
-        yield from TOPICS["values"].sized_cases(
-            Tier(top, device, options.world_sizes or WORLD_SIZES[top]), options.sizes
-        )
-        return
-    for level in range(top + 1):
-        tier = Tier(level, device, options.world_sizes or WORLD_SIZES[level])
-        for case in (case for module in TOPICS.values() for case in module.cases(tier)):
-            # Of the cases that cost a restart, faults move up one profile and refusals to the last.
-            thinned = top != NIGHTLY and (level == top or not case.disruptive)
-            if not (thinned and costs_a_restart(case, capabilities)):
-                yield case
+        return [(top, case) for case in TOPICS["values"].sized_cases(tiers[top], options.sizes)]
+    return [(tier.level, case) for tier in tiers for module in TOPICS.values() for case in module.cases(tier)]
 
 
 def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities) -> Iterator[Case]:
     """The whole profile, perhaps with repeats. An undeclared optional collective gets only its plainest call."""
     named = {op for rule in capabilities.supports for op in rule.op}
     lacking = {op for op, collective in COLLECTIVES.items() if collective.optional and op not in named}
-    for case in (case for device in kinds for case in _tier_cases(options, device, capabilities)):
+    options = Options(options.profile, world_sizes=options.world_sizes, sizes=options.sizes)
+    top = PROFILES.index(options.profile)
+    for level, case in (each for device in kinds for each in _all_cases(options, device)):
+        # Of the cases that cost a restart, faults move up one profile and refusals to the last.
+        thinned = top != NIGHTLY and not options.sizes and (level == top or not case.disruptive)
+        if thinned and costs_a_restart(case, capabilities):
+            continue
         if case.op not in lacking or case.steps == (Call(case.op),):
             yield case
 

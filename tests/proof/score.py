@@ -55,7 +55,7 @@ def first_kill(trials, name, attempts, scale):
                 clause = catching_clause(name, again)
                 if clause and trials.record(None, case, scale).verdict in ("pass", "unsupported"):
                     hung = any(rank.outcome == "hung" for rank in again.ranks)
-                    return Kill(profile, case.id, clause, hung or clause == "liveness.first_try")
+                    return Kill(profile, case.id, clause, hung)
                 click.echo(f"  {name}: {case.id} was not confirmed: {record.message.splitlines()[0]}")
     return None
 

@@ -1,6 +1,7 @@
 """Runs cases on any mutant, as `collconf run` would, but with one forkserver for all of them."""
 
 import contextlib
+from itertools import zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,10 +16,10 @@ from conformance.spec.clauses import CLAUSES
 
 HERE = Path(__file__).parent
 REFERENCE = f"{HERE / 'reference.py'}:Reference"
-#: A hang costs two deadlines, of 30 s each at full scale.
+#: A hang costs a deadline or two, of 30 s each at full scale.
 HASTE = 0.15
-#: The others are about an accelerator's streams and memory, which no library on the CPU can get wrong.
-CPU_CLAUSES = {clause for clause in CLAUSES if not clause.startswith("devices.")}
+#: The others are about an accelerator, or about the machine, and no library on the CPU can break them.
+CPU_CLAUSES = {clause for clause in CLAUSES if not clause.startswith("devices.")} - {"liveness.first_try"}
 
 
 class _MutantSession(Session):
@@ -53,8 +54,9 @@ class Trials:
                 executor.ranks.sessions.pop().close()
                 executor.ranks.sessions.append(_MutantSession(target.nodes[0], name))
             runner = CaseRunner(executor)
-            for case in cases:
-                yield runner.run(case, options.seed).record
+            queue = [(case, options.seed) for case in cases]
+            for each, following in zip_longest(queue, queue[1:]):
+                yield runner.run(*each, following).record
 
     def record(self, name, case, scale):
         """One case alone, on fresh ranks."""

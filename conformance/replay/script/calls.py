@@ -112,11 +112,7 @@ class CallWriter:
         )
         yield f"upstream = [{', '.join(tensors)}]"
         local = APIS[self.call.api].gradient == "local"
-        scale = (
-            1 / self.size
-            if self.call.op in self.writer.target.capabilities.averaged_gradients and not local
-            else 1
-        )
+        scale = 1 if local else self.writer.target.capabilities.gradient_scale(self.call.op, self.size)
         wanted = adjoint(self.plans, rank, [rank] if local else range(self.size), self.streams, upstream)
         pairs = (
             f"({self._tensor(_literal(gradient * scale, self.dtype), each.shape)}, "

@@ -174,10 +174,10 @@ class ShutdownWaitsForPendingReceives(Mesh):
 class SometimesLosesWakeUp(Reference):
     """A race in creating a sub-group, which rank 0 loses every other time."""
 
-    breaks = "liveness.first_try"
+    breaks = "liveness.returns"
 
     def new_group(self, request):
-        # The retry has fresh processes, so only a file can tell it from the first try.
+        # Each try has fresh processes, so only a file can tell one from the last.
         lost = Path(tempfile.gettempdir(), f"collconf-race-{os.getppid()}")
         if self.mesh.rank == 0:
             if not lost.exists():

@@ -169,3 +169,34 @@ class FinishedWorkPinsTensors(Communicator):
         if request.asynchronous:
             self.__dict__.setdefault("issued", []).append(request)
         return super().issue(method, request, begin)
+
+
+class AbortWaitsForPeers(Reference):
+    """Abort waits for the peers to acknowledge it, which those that are in a call never do."""
+
+    breaks = "faults.abort"
+
+    def abort(self):
+        threading.Event().wait()
+
+
+class ConnectsFourRanksAtMost(Reference):
+    """The table of peers has room for four."""
+
+    breaks = "liveness.connects"
+
+    def connect(self, rendezvous):
+        if rendezvous.world_size > 4:
+            raise ValueError("too many peers")
+        return super().connect(rendezvous)
+
+
+class ReusedUuidHangs(Reference):
+    """With a used uuid it reads the old world's addresses, and waits for them without a timeout."""
+
+    breaks = "misuse.uuid"
+
+    def reconfigure(self, rendezvous):
+        if rendezvous.uuid in self.uuids:
+            threading.Event().wait()
+        return super().reconfigure(rendezvous)

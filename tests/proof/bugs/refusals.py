@@ -92,3 +92,22 @@ class RootNotCompared(_Unchecked):
     """Each rank builds the tree of its own root."""
 
     breaks = "misuse.root"
+
+
+class RefusalByMissingTableEntry(Communicator):
+    """Gather looks its kernel up by dtype, and the table has no entry for int16."""
+
+    breaks = "refusal.clean"
+    refuses = (Refusal(op=("gather",), dtype=("int16",)),)
+
+    def check(self, method, request):
+        if method == "gather" and request.input.dtype == torch.int16:
+            raise KeyError(request.input.dtype)
+        super().check(method, request)
+
+
+class ScatterMisspelt(Communicator):
+    """The adapter calls its scatter `skatter`."""
+
+    breaks = "adapter.methods"
+    scatter, skatter = None, Communicator.scatter

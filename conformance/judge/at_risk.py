@@ -1,0 +1,76 @@
+"""Which clause is broken if a step goes wrong. That depends on the state of the world, and on the step."""
+
+from typing import NamedTuple
+
+from conformance.adapter.capabilities import Capabilities
+from conformance.generate.calls import form_of
+from conformance.protocol.trace import Phase
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, FreeGroup, Step, Wait
+from conformance.spec.clauses import DEVICE_TRIALS
+
+CONNECTS = "liveness.connects"
+
+
+class AtRisk(NamedTuple):
+    """The clause that is broken if a step gives wrong data, raises, hangs or dies.
+
+    None for `wrong` keeps the clause that the rank named. For the others it means that this is allowed.
+    """
+
+    wrong: str | None = None
+    raised: str | None = "refusal.declared"
+    hung: str = "liveness.returns"
+    died: str | None = "liveness.survives"
+
+
+def _all(clause: str, raised: bool = True) -> AtRisk:
+    return AtRisk(clause, clause if raised else None, clause, clause)
+
+
+_AT_RISK = {
+    "healthy": AtRisk(),
+    "harmless": _all("faults.straggler"),
+    "recovered": _all("faults.recovery"),
+    "broken": AtRisk("faults.no_wrong_data", None, "faults.timeout", "faults.survivors"),
+    "unformed": _all("faults.reconfigure", raised=False),
+    "misused": _all("misuse.uuid", raised=False),
+    "left": _all("groups.destroyed", raised=False),
+}
+
+
+def step_at(case: Case, index: int) -> Step | None:
+    """For a wait, the call that it waits for."""
+    step = case.steps[index] if 0 <= index < len(case.steps) else None
+    if isinstance(step, Wait):
+        return next((call for call in case.calls if call.handle == step.handle), None)
+    return step
+
+
+def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabilities) -> AtRisk:
+    step = step_at(case, index)
+    at_risk = _AT_RISK[phase.condition]
+    if phase.what in ("start", "connect") and phase.condition == "healthy":
+        return _all(CONNECTS)
+    if phase.what == "abort":
+        return _all("faults.abort")
+    if phase.what == "disconnect" and phase.condition == "broken":
+        return at_risk._replace(hung="faults.shutdown")
+    if capabilities.fault_model == "ends_job" and phase.condition == "broken":
+        return at_risk._replace(died=None)
+    if not isinstance(step, Call) or phase.what != "run":
+        return at_risk
+    if step.misuse:
+        return _all(f"misuse.{step.misuse}", raised=False)
+    if step.trial == "misplaced":
+        return _all(DEVICE_TRIALS[step.trial], raised=False)
+    if step.trial:
+        return at_risk._replace(wrong=DEVICE_TRIALS[step.trial])
+    if advisory := form_of(step).advisory:
+        return _all(advisory)._replace(wrong=None)
+    if step.group and FreeGroup(step.group) in case.steps[:index]:
+        return _AT_RISK["left"]
+    spared = phase.fault and not set(phase.fault.victims) & set(case.ranks(step.group))
+    if step.group and spared and "isolated_groups" in capabilities.promises:
+        return _all("faults.isolation")._replace(died="faults.survivors")
+    return at_risk

@@ -1,0 +1,24 @@
+"""Measuring whether ranks that are slow to answer were waiting for a core."""
+
+from conformance.protocol.trace import CpuUse
+
+#: For each process, its threads' counters as `Status.threads` has them.
+Sample = list[dict[int, tuple[int, int, int]]]
+#: A thread that polls waits briefly and often on any busy machine. Only longer waits than this hold it up.
+_LONG_WAIT_NS = 20e6
+
+
+def cpu_use(before: Sample, after: Sample, window: float) -> CpuUse:
+    start = {thread: counters for process in before for thread, counters in process.items()}
+    total_ran = total_waited = 0
+    for process in after:
+        longest = 0
+        for thread, counters in process.items():
+            ran, waited, turns = (
+                now - then for now, then in zip(counters, start.get(thread, (0, 0, 0)), strict=True)
+            )
+            total_ran += ran
+            if waited >= _LONG_WAIT_NS * turns:
+                longest = max(longest, waited)
+        total_waited += longest
+    return CpuUse(window, total_ran / 1e9, total_waited / 1e9)
