@@ -128,7 +128,7 @@ def other_faults(start):
         "allreduce/sum-float32-column/cpu/w2",
         "broadcast/float32-column/cpu/w2",
         "allreduce/sum-bool/cpu/w2",
-        "scatter/float32-n6000-transposed/cpu/w2",
+        "scatter/float32-n6000-transposed-inputs/cpu/w2",
         "reduce_scatter/stacked-sum-float32-scalar/cpu/w2",
         "sendrecv/anysource-float32-empty/cpu/w2",
     ],
@@ -165,7 +165,7 @@ def test_a_call_that_worked_and_now_raises_is_an_error(flawed, size):
 def test_a_clause_is_credited_only_where_it_could_have_failed(flawed):
     ids = ["float32-async/cpu/w2", "float32-n210-async/cpu/w2", "float32/cpu/w1", "float32-empty/cpu/w2"]
     polled, unpolled, alone, empty = records(flawed, *(f"allreduce/sum-{words}" for words in ids))
-    assert set(polled.checked) - set(unpolled.checked) == {"async.completed"}
+    assert set(polled.checked) - set(unpolled.checked) == {"async.completed", "liveness.connects"}
     assert "values.identical" in polled.checked and "values.identical" not in alone.checked
     assert "values.reduced" in alone.checked and "values.reduced" not in empty.checked
     assert records(flawed, "scan/sum-float32/cpu/w2")[0].checked == [
@@ -185,12 +185,10 @@ def test_asking_for_more_memory_than_any_machine_has_is_the_librarys(flawed):
 
 
 def test_flush_to_zero_in_the_library_leaves_the_reference_alone(flawed):
-    case_id = "allreduce/sum-float32-denormals/cpu/w1"
-    _, after = records(flawed, sized(215).replace("w2", "w1"), case_id)
-    assert (after.verdict, after.advisories) == ("pass", [])
-    # Here the library's own threads do the sum, and they were started without the flag.
-    _, after = records(flawed, sized(215), case_id.replace("w1", "w2"))
-    assert (after.verdict, after.advisories) == ("pass", [])
+    # A reference that flushed too would have no denormal inputs in the second case, and see nothing.
+    flushing = "allreduce/sum-float32-n215-denormals/cpu/w2"
+    found = records(flawed, flushing, flushing, "allreduce/sum-float32-denormals/cpu/w2")
+    assert [record.advisories for record in found] == [["values.denormals"], ["values.denormals"], []]
 
 
 def test_a_failure_to_connect_is_reported_as_that_and_leaves_a_partial_run(collconf):

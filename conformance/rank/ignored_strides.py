@@ -52,10 +52,11 @@ class IgnoredStrides:
 
     def explains(self, buffer: Buffer, strides: Shape, before: Array | None, actual: Array) -> bool:
         before = np.zeros_like(actual) if before is None else before
-        right = np.hstack([self._terms(piece, "logical") for piece in buffer.pieces])
-        # Such as a sum of bools as bytes, which would be as wrong without strides.
-        if self._matches(right, np.arange(len(actual)), before, actual):
-            return False
+        if self.dtype.kind == "bool":
+            # A sum of bools as bytes would be just as wrong without strides.
+            right = np.hstack([self._terms(piece, "logical") for piece in buffer.pieces])
+            if self._matches(right, np.arange(len(actual)), before, actual):
+                return False
         return any(self._matches(*guess, actual) for guess in self._guesses(buffer, strides, before))
 
     def _guesses(self, buffer: Buffer, strides: Shape, before: Array) -> Iterator[tuple[Array, Array, Array]]:
