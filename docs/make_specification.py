@@ -15,9 +15,9 @@ Breaking a *required* clause fails a case. An *advisory* clause is for what libr
 hurt by: it shows in reports, and fails a run only with `--require CLAUSE`. Where a library documents another
 meaning, its adapter declares that meaning and is held to it.
 
-The *basis* is the section or page that a clause rests on. `torch.distributed` is that package's manual. Where no library promises
-a rule, the basis is what callers rely on. Such a clause is required if breaking it gives a silent wrong answer, or ends a long
-job: a crash, a leak, or a hang on a world that is not there.
+The *basis* is the section or page that a clause rests on. `torch.distributed` is that package's manual.
+Where no library promises a rule, the basis is what callers rely on. Such a clause is required if breaking it gives
+a silent wrong answer, or ends a long job: a crash, a leak, or a hang on a world that is not there.
 
 A reduction may return either zero and any NaN payload. On bools SUM is OR and PRODUCT is AND. A bitwise operator
 on floats, if it is not refused, acts on the bits. [Architecture](architecture.md#inputs-and-the-reference) has

@@ -32,7 +32,8 @@ def over(backend: Capabilities, calls: Calls, scope: tuple[str, ...]) -> tuple[S
     differentiable = tuple(op for op in calls if op != "allgather" or "reduce_scatter" in calls)
     return (
         *own,
-        replace(floats, op=(*calls, "data_parallel"), form=("plain",)),
+        replace(floats, op=("data_parallel",)),
+        *(replace(floats, op=(op,), form=forms) for op, forms in calls.items()),
         replace(floats, op=tuple(calls), api=("functional",)),
         replace(floats, op=differentiable, api=("autograd_functional",)),
     )
