@@ -20,11 +20,24 @@ from conformance.spec.axes import AXES
 from conformance.spec.collectives import MIXED_OPS
 
 KNOWN = Path(__file__).parent
+_NON_MEMBER = dist.GroupMember.NON_GROUP_MEMBER
 
 #: Spelled out, because an adapter must have the method of each call that it names.
 _OPS = (*MIXED_OPS, "data_parallel")
 _FORMS, _APIS = AXES["form"].values, ("plain", "object", "functional", "autograd", "autograd_functional")
-_OTHER_APIS = Support(_OPS, _FORMS, _APIS, ("float32", "float64"), ("sum", "avg"), mode=ANY, scope=ANY)
+_OTHER_APIS = Support(
+    _OPS,
+    _FORMS,
+    _APIS,
+    ("float32", "float64"),
+    ("sum", "avg"),
+    mode=ANY,
+    scope=ANY,
+    use=ANY,
+    option=("none", "device", "batch"),
+)
+#: What frameworks do around a call. A coalescing block is not here: torch refuses some mixtures of members.
+_HANDLING = Support(form=ANY, api=("plain", "functional"), mode=ANY, context=ANY, views=ANY)
 _NOT_IN_TORCH = (
     Refusal(api=("autograd_local",)),
     Refusal(op=("allreduce",), api=("object",)),
@@ -108,9 +121,33 @@ class C10d(Adapter):
             )
         )
 
+    def split_group(self, request: GroupRequest) -> Group:
+        assert isinstance(request.parent, NativeGroup)
+        parent, members = request.parent.group, sorted(request.ranks)
+        ranks = [dist.get_group_rank(parent, rank) for rank in members]
+        if parent.bound_device_id:
+            return NativeGroup(dist.split_group(parent, [ranks], request.timeout) or _NON_MEMBER)
+        # That function needs an accelerator. The method behind it does not, but tells torch nothing of the group.
+        made = parent.split_group(ranks, timeout=request.timeout)
+        if made is None:
+            return NativeGroup(_NON_MEMBER)
+        dist.distributed_c10d._world.pg_group_ranks[made] = {rank: at for at, rank in enumerate(members)}
+        return NativeGroup(made)
+
+    def shrink_group(self, request: GroupRequest) -> Group:
+        assert isinstance(request.parent, NativeGroup)
+        members = dist.get_process_group_ranks(request.parent.group)
+        leaving = [at for at, rank in enumerate(members) if rank not in request.ranks]
+        return NativeGroup(dist.shrink_group(leaving, request.parent.group))
+
     def free_group(self, group: Group) -> None:
         assert isinstance(group, NativeGroup)
-        dist.destroy_process_group(group.group)
+        world = dist.distributed_c10d._world
+        if group.group not in world.pg_map and group.group in world.pg_group_ranks:
+            del world.pg_group_ranks[group.group]
+            group.group.shutdown()
+        else:
+            dist.destroy_process_group(group.group)
 
     def script(self) -> dict[str, str]:
         return script(self.backend)
@@ -133,6 +170,8 @@ class Gloo(C10d):
             contiguous(("bool",), COMMON_OPERATORS),
             contiguous(COMPLEX, ("sum", "avg")),
             _OTHER_APIS,
+            _HANDLING,
+            Support(scope=("split",)),
         ),
         refuses=(
             *_NOT_IN_TORCH,
@@ -158,7 +197,11 @@ class Nccl(C10d):
             contiguous(INTEGERS, COMMON_OPERATORS),
             _OTHER_APIS,
         ),
-        refuses=(*_NOT_IN_TORCH, Refusal(op=("allgather",), form=("coalesced",))),
+        refuses=(
+            *_NOT_IN_TORCH,
+            Refusal(op=("allgather",), form=("coalesced",)),
+            Refusal(form=("monitored", "hightags")),
+        ),
         promises=("async", "recreate"),
         devices=("cuda",),
         exclusive_devices=True,

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 import torch.distributed.nn.functional as differentiable
 
-from backends.native.functional import FunctionalGroup, either, reduce_op
+from backends.native.functional import Deferred, FunctionalGroup, either, reduce_op, waited
 from conformance import Handle, Request
 
 
@@ -27,6 +29,9 @@ class Works(Handle):
 
     def done(self) -> bool:
         return all(work.is_completed() for work in self.works)
+
+    def wait_for(self, timeout: timedelta) -> bool:
+        return all(work.wait(timeout) for work in self.works)
 
     def future(self) -> Any:
         if len(self.works) != 1:
@@ -58,6 +63,11 @@ class NativeGroup(FunctionalGroup):
             return {f"group_{keyword}": request.peer, **self._on(request)}
         return {keyword: request.global_peer, **self._on(request)}
 
+    def _option(self, request: Request) -> dict[str, Any]:
+        if request.option == "device":
+            return {"device": torch.device(dist.distributed_c10d._get_object_coll_device(self.group))}
+        return {"use_batch": True} if request.option == "batch" else {}
+
     def _run(self, request: Request, function: Any, *tensors: Any, **options: Any) -> Handle | None:
         work = function(*tensors, **options, **self._on(request), async_op=request.asynchronous)
         return Works(work) if request.asynchronous else None
@@ -67,6 +77,11 @@ class NativeGroup(FunctionalGroup):
             for output, input in zip(request.outputs, request.inputs, strict=True):
                 function(output, input, **options, **self._on(request))
         return Works(*manager.works) if request.asynchronous else None
+
+    def block(self, r: Request, body: Callable[[], None]) -> Handle | None:
+        with dist._coalescing_manager(**self._on(r), async_ops=r.asynchronous) as manager:
+            body()
+        return Works(*manager.works) if r.asynchronous else None
 
     def allreduce(self, r: Request) -> Handle | None:
         return self._run(r, dist.all_reduce, r.input, op=reduce_op(r))
@@ -131,6 +146,9 @@ class NativeGroup(FunctionalGroup):
     def barrier(self, r: Request) -> Handle | None:
         return self._run(r, dist.barrier)
 
+    def barrier_monitored(self, r: Request) -> None:
+        dist.monitored_barrier(**self._on(r), wait_all_ranks=len(r.members) % 2 == 1)
+
     def send(self, r: Request) -> Handle | None:
         if r.asynchronous:
             return Works(dist.isend(r.input, tag=r.tag, **self._peer(r, "dst")))
@@ -161,6 +179,21 @@ class NativeGroup(FunctionalGroup):
             return works
         works.wait()
         return None
+
+    def send_functional(self, r: Request) -> Handle | None:
+        return self._hop(r, funcol.isend_inplace, r.input)
+
+    def recv_functional(self, r: Request) -> Handle | None:
+        return self._hop(r, funcol.irecv_inplace, r.output)
+
+    def _hop(self, request: Request, function: Any, tensor: torch.Tensor) -> Handle | None:
+        lazy = function(tensor, request.global_peer, request.tag, self.group)
+
+        def finish() -> None:
+            waited(lazy)
+
+        handle = Deferred(finish)
+        return handle if request.asynchronous else handle.wait()
 
     def allreduce_autograd(self, r: Request) -> Any:
         return differentiable.all_reduce(r.input, reduce_op(r), self.group)
@@ -203,7 +236,7 @@ class NativeGroup(FunctionalGroup):
 
     def broadcast_object(self, r: Request) -> Any:
         objects = list(r.objects)
-        dist.broadcast_object_list(objects, **self._root(r, "src"), **self._on(r))
+        dist.broadcast_object_list(objects, **self._root(r, "src"), **self._on(r), **self._option(r))
         return objects[0]
 
     def gather_object(self, r: Request) -> Any:
@@ -217,11 +250,11 @@ class NativeGroup(FunctionalGroup):
         return received[0]
 
     def send_object(self, r: Request) -> None:
-        dist.send_object_list(r.objects, **self._peer(r, "dst"))
+        dist.send_object_list(r.objects, **self._peer(r, "dst"), **self._option(r))
 
     def recv_object(self, r: Request) -> Any:
         received = [None]
-        dist.recv_object_list(received, **self._peer(r, "src"))
+        dist.recv_object_list(received, **self._peer(r, "src"), **self._option(r))
         return received[0]
 
     def data_parallel(self, module: torch.nn.Module) -> torch.nn.Module:

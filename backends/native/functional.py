@@ -23,7 +23,7 @@ def reduce_op(request: Request) -> Any:
     return getattr(dist.ReduceOp, request.operator.upper())
 
 
-class _Deferred(Handle):
+class Deferred(Handle):
     def __init__(self, finish: Callable[[], Any]) -> None:
         self.finish = finish
 
@@ -31,9 +31,9 @@ class _Deferred(Handle):
         return self.finish()
 
 
-def _waited(result: Any) -> Any:
+def waited(result: Any) -> Any:
     if isinstance(result, list):
-        return [_waited(each) for each in result]
+        return [waited(each) for each in result]
     return result.wait() if isinstance(result, funcol.AsyncCollectiveTensor) else result
 
 
@@ -43,7 +43,9 @@ def _functional(call: Callable[[Any, Request], Any]) -> Callable[[Any, Request],
     @functools.wraps(call)
     def method(self: Any, request: Request) -> Any:
         result = call(self, request)
-        return _Deferred(lambda: _waited(result)) if request.asynchronous else _waited(result)
+        if request.then:
+            result = list(map(request.then, result)) if isinstance(result, list) else request.then(result)
+        return Deferred(lambda: waited(result)) if request.asynchronous else waited(result)
 
     return method
 
@@ -66,7 +68,7 @@ class FunctionalGroup(Group):
 
     @_functional
     def allgather_single_functional(self, r: Request) -> Any:
-        return either(funcol, "all_gather_single", "all_gather_tensor")(r.input, 0, self.group)
+        return either(funcol, "all_gather_single", "all_gather_tensor")(r.input, r.dim, self.group)
 
     @_functional
     def allgather_single_coalesced_functional(self, r: Request) -> Any:
@@ -76,7 +78,7 @@ class FunctionalGroup(Group):
     @_functional
     def reduce_scatter_single_functional(self, r: Request) -> Any:
         function = either(funcol, "reduce_scatter_single", "reduce_scatter_tensor")
-        return function(r.input, _functional_op(r), 0, self.group)
+        return function(r.input, _functional_op(r), r.dim, self.group)
 
     @_functional
     def reduce_scatter_single_coalesced_functional(self, r: Request) -> Any:
@@ -91,6 +93,10 @@ class FunctionalGroup(Group):
     def broadcast_functional(self, r: Request) -> Any:
         return funcol.broadcast(r.input, r.root, self.group)
 
+    allgather_along_functional = allgather_along_autograd_functional = allgather_single_functional
+    reduce_scatter_along_functional = reduce_scatter_along_autograd_functional = (
+        reduce_scatter_single_functional
+    )
     allreduce_autograd_functional = allreduce_functional
     allreduce_coalesced_autograd_functional = allreduce_coalesced_functional
     allgather_single_autograd_functional = allgather_single_functional

@@ -32,7 +32,9 @@ _FUNCTIONAL = {
     "allgather_single": f"{_GATHER.replace('into_', '')}({{inputs}}[0], 0, ",
     "allgather_single_coalesced": f"{_GATHER}_coalesced({{inputs}}, ",
     "reduce_scatter_single": f"{_SCATTER}({{inputs}}[0], {{operator!r}}, 0, ",
-    "reduce_scatter_single_coalesced": f"{_SCATTER}_coalesced({{inputs}}, {{operator!r}}, [0, 0, 0], ",
+    "reduce_scatter_single_coalesced": f"{_SCATTER}_coalesced({{inputs}}, {{operator!r}}, [0] * {{count}}, ",
+    "allgather_along": f"{_GATHER.replace('into_', '')}({{inputs}}[0], {{dim}}, ",
+    "reduce_scatter_along": f"{_SCATTER}({{inputs}}[0], {{operator!r}}, {{dim}}, ",
     "alltoall_single": f"all_to_all_single({{inputs}}[0], {_SPLITS}, ",
     "broadcast": "broadcast({inputs}[0], {root}, ",
 }
@@ -59,6 +61,13 @@ def coalesced(function, outputs, inputs, *arguments, group, async_op):
         for output, input in zip(outputs, inputs):
             function(output, input, *arguments, group=group)
     return manager.works[0] if async_op else None
+
+
+def split(ranks):
+    group = dist.group.WORLD.split_group(ranks)
+    if group is not None:
+        dist.distributed_c10d._world.pg_group_ranks[group] = {{rank: at for at, rank in enumerate(ranks)}}
+    return group
 """
 
 
@@ -75,6 +84,15 @@ def script(backend: str) -> dict[str, str]:
             "group0 = dist.group.WORLD"
         ),
         "new_group": "dist.new_group({ranks}, use_local_synchronization={members_only})",
+        "disconnect": "dist.destroy_process_group()",
+        "split_group": "split({ranks})",
+        "block": "dist._coalescing_manager({group})",
+        "resolve": "{result}.wait() if isinstance({result}, funcol.AsyncCollectiveTensor) else {result}",
+        "barrier_monitored": "dist.monitored_barrier({group})",
+        **{
+            f"{name}_functional": f"funcol.i{name}_inplace({{tensor}}, {{global_peer}}, {{tag}}, {{group}}).wait()"
+            for name in ("send", "recv")
+        },
         "free_group": "dist.destroy_process_group({group})",
         "rank": "dist.get_rank({group})",
         "op": "dist.ReduceOp.{name}",

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from conformance.spec.axes import AXES, DECLARABLE
-from conformance.spec.collectives import COLLECTIVES, CORE
+from conformance.spec.collectives import CORE
 
 ANY = ("*",)
 
@@ -54,14 +54,11 @@ class Support(_Plainest, frozen=True):
 
     def matches(self, signature: Mapping[str, str]) -> bool:
         """An axis that the call does not have, such as a broadcast's operator, does not matter."""
-        if (
-            (collective := COLLECTIVES.get(signature.get("op", "")))
-            and collective.optional
-            and collective.name not in self.op
-        ):
-            return False
-        given = ((signature[axis], getattr(self, axis)) for axis in _NAMES if axis in signature)
-        return all(value in values or "*" in values for value, values in given)
+        given = ((axis, signature[axis], getattr(self, axis)) for axis in _NAMES if axis in signature)
+        return all(
+            value in values or ("*" in values and value not in AXES[axis].added)
+            for axis, value, values in given
+        )
 
 
 class Refusal(_Every, frozen=True):

@@ -12,6 +12,7 @@ import importlib
 import re
 import socket
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -107,6 +108,12 @@ class Request:
     #: Where the library has the choice: name roots and peers by `global` or by `local` rank, or leave the
     #: world group `implicit`.
     addressing: str = "global"
+    #: For the `*_along` calls: the dimension to gather or scatter along, which may count from the end.
+    dim: int = 0
+    #: For a library whose functional results are lazy: apply this to each one before waiting for it.
+    then: Callable[[torch.Tensor], torch.Tensor] | None = None
+    #: For the `*_object` calls: also pass the library's optional `device`, or ask it to send in a `batch`.
+    option: str = "none"
 
     @property
     def input(self) -> torch.Tensor:
@@ -134,6 +141,10 @@ class Handle:
 
     def done(self) -> bool:
         """Whether the library says that it is over. Must not block."""
+        raise NotImplementedError
+
+    def wait_for(self, timeout: timedelta) -> bool:
+        """The library's wait with a timeout: whether the operation is over. It may also raise."""
         raise NotImplementedError
 
     def future(self) -> Any:
@@ -169,6 +180,10 @@ class Group:
     - `_object`: sends `request.objects`; for `allgather`, `allreduce`, `broadcast`, `gather`, `scatter`,
       `send` and `recv`. The two gathers return a list, and the rest one object.
 
+    `allgather_along` and `reduce_scatter_along`, on `request.dim`, exist only as functional calls.
+    `barrier_monitored` is a barrier that names the ranks that are missing.
+
+    `block(request, body)` calls `body()` inside the library's coalescing block, and returns like any call.
     `data_parallel(module)` returns the module wrapped for data-parallel training on this group.
     """
 
@@ -284,6 +299,14 @@ class Adapter:
 
     def new_group(self, request: GroupRequest) -> Group:
         """Create a sub-group. A non-member gets a `Group` too, whose `rank()` is None."""
+        raise NotImplementedError
+
+    def split_group(self, request: GroupRequest) -> Group:
+        """Like `new_group`, by splitting `request.parent`. Every member of the parent is asked."""
+        raise NotImplementedError
+
+    def shrink_group(self, request: GroupRequest) -> Group:
+        """Like `new_group`, by removing the other ranks from `request.parent`. Only those that stay are asked."""
         raise NotImplementedError
 
     def free_group(self, group: Group) -> None:

@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from conformance.data.elements import Array, encode
+from conformance.data.elements import Array, decode, encode
 from conformance.data.values import RandomMatrix, make_values
 from conformance.generate.calls import form_of, has_gradient, operator_of, shape_of
 from conformance.generate.keys import Key
@@ -58,6 +58,11 @@ def _streams(key: Key, dtype: DType, operator: str, values: str, size: int, peri
     bits = encode(make_values(rng, dtype, operator, values), dtype)
     if values == "nan" and not operator and dtype.has_infinity and not dtype.part:
         bits = _with_payloads(bits, rng, dtype)
+    if values == "signed_nan":
+        sign = bits.dtype.type(1 << 8 * dtype.itemsize - 1)
+        bits = np.where(
+            np.isnan(decode(bits, dtype)), bits & ~sign | sign * rng.each(2).astype(bits.dtype), bits
+        )
     return Streams(dtype, operator, values, bits)
 
 

@@ -74,7 +74,7 @@ def _floats(streams: Streams, columns: Array, actual: Array) -> tuple[Array, dic
     # Where a whole column is tiny, flushing gives 0; elsewhere it loses at most one tiny term for each rank.
     flushed = actual == 0 if streams.values in ("denormals", "extremes") else error <= bound + ranks * tiny
     excuses = {"values.denormals": underflows[columns] & flushed}
-    if operator in ("min", "max") and streams.values == "nan":
+    if operator in ("min", "max") and streams.values in ("nan", "signed_nan"):
         excuses["values.nan_minmax"] = np.isnan(expected) & (actual == numbers[:, columns]).any(axis=0)
     if operator == "avg":
         # A type without infinities overflows to NaN, or saturates.

@@ -46,6 +46,9 @@ def make_values(rng: RandomMatrix, dtype: DType, operator: str, values: str) -> 
         return rng.each(256)
     if dtype.kind == "bool":
         return _sparse_bits(rng, operator) & np.uint64(1)
+    if values == "whole":
+        most = max(1, min((2**dtype.precision - 1) // rng.ranks**3, 2**16))
+        return np.asarray((1 + rng.each(most)) * rng.signs(), np.float64)
     if values == "small":
         return _small(rng, dtype, operator)
     return (_floats if dtype.kind == "float" else _integers)(rng, dtype, operator, values)
@@ -137,7 +140,7 @@ def _floats(rng: RandomMatrix, dtype: DType, operator: str, values: str) -> Arra
     numbers = _normal_floats(rng, dtype, operator, exact=values != "random")
     if values == "zeros":
         return np.where(rng.each(2) == 0, rng.pick(0.0, -0.0), numbers)
-    if values in ("inf", "nan"):
+    if values in ("inf", "nan", "signed_nan"):
         special = rng.pick(np.inf, -np.inf) if values == "inf" else np.nan
         return np.where(rng.each(rng.ranks + 1) == 0, special, numbers)
     return numbers

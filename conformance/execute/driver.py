@@ -13,7 +13,18 @@ from conformance.generate.calls import form_of
 from conformance.pool.pool import CannotRunHere, Pool
 from conformance.protocol import messages as m
 from conformance.protocol.trace import Answer, Condition, Phase, Trace
-from conformance.spec.case import Case, CountResources, Fault, FormWorld, Leave, MakeGroup, Sync, Wait
+from conformance.spec.axes import Call
+from conformance.spec.case import (
+    Case,
+    CountResources,
+    Fault,
+    FormWorld,
+    Leave,
+    MakeGroup,
+    Sync,
+    Tolerate,
+    Wait,
+)
 from conformance.spec.faults import FAULTS
 
 #: How far each count of a census may grow: well under one for each of the 20 cycles between two of them.
@@ -118,7 +129,11 @@ class Driver:
 
     @property
     def _may_hang(self) -> bool:
-        return self.disruptive and any(call.misuse or form_of(call).advisory for call in self.case.calls)
+        return self.disruptive and any(
+            isinstance(step, Tolerate)
+            or (isinstance(step, Call) and bool(step.misuse or form_of(step).advisory))
+            for step in self.case.steps
+        )
 
     @property
     def _strict(self) -> bool:

@@ -36,6 +36,11 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
         needed.append("recreate")
     if missing := sorted(set(needed) - set(capabilities.promises)):
         return f"the adapter does not promise {', '.join(missing)}"
+    if unnamed := {call.option for call in case.calls} - {
+        "none",
+        *(o for rule in capabilities.supports for o in rule.option),
+    }:
+        return f"the adapter does not declare the option {min(unnamed)}"
     if any(call.outsiders for call in case.calls) and not capabilities.non_members_may_call:
         return "the library forbids a non-member to make the call"
     if any(form.style != "recreate" for form in forms) and capabilities.reconfigure == "none":

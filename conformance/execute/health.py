@@ -35,14 +35,15 @@ def state_of_ranks(
     case = driver.case
     # Libraries name a members-only group by its ranks, so a second one could meet the first one's remains.
     marked = any(
-        isinstance(s, FreeGroup) or (isinstance(s, MakeGroup) and s.members_only) for s in case.steps
+        isinstance(s, FreeGroup) or (isinstance(s, MakeGroup) and (s.members_only or s.how != "new"))
+        for s in case.steps
     )
     if case.disruptive or not driver.intact or (marked and not driver.pool.target.capabilities.slow_start):
         return "spoiled"
     errors = [(p, o) for p in driver.trace.phases for a in p.answers.values() for o in a.outcomes if o.error]
     if any(phase.what != "run" or outcome.disconnection for phase, outcome in errors):
         return "spoiled"
-    if not judgement.problems and all(outcome.absent for _, outcome in errors):
+    if not judgement.problems and all(outcome.absent and not outcome.optional for _, outcome in errors):
         return "sound"
     if judgement.problems and not known.excuses(case, judgement):
         return "spoiled"

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from conformance.execute.eligibility import unpromised
 from conformance.execute.warm_ranks import Result, WarmRanks
+from conformance.generate.buffers import without
 from conformance.generate.calls import form_of
 from conformance.generate.ids import case_of
 from conformance.generate.signatures import signature
 from conformance.judge.judgement import Judgement, seen_in
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, Pause
+from conformance.spec.case import Case
 
 
 class Prober:
@@ -39,8 +40,7 @@ class Prober:
         for trial in trials.values():
             seen = self.known.unexcused(trial.case, trial.judgement) + trial.judgement.advisories
             judgement.add(seen_in(trial.case, f"a trial of {trial.case.id}", seen))
-        # Replace a call with a no-op instead of removing it: a step's inputs are seeded by its index.
-        steps = tuple(Pause(-1, 0) if isinstance(s, Call) and refused[s] else s for s in case.steps)
+        steps = without(case, {i for i, s in enumerate(case.steps) if isinstance(s, Call) and refused[s]})
         return Result(case if reasons else replace(case, steps=steps), judgement)
 
     def _without_trial(self, call: Call, case: Case) -> str | None:

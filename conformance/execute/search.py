@@ -95,6 +95,8 @@ class Search:
             self.trial = self.executor.run(replace(case, steps=steps), self.seed)
             subgroups = self.trial.judgement.verdict != "unsupported"
             return strategies.programs(case.world_size, subgroups), programs
+        if case.op == "live":
+            return strategies.live_programs(case.world_size), programs
         if case.op != "schedules":
             return strategies.single_calls(case.op, case.world_size), calls
         styles: tuple[Any, ...] = ("recreate",) * ("recreate" in capabilities.promises)

@@ -41,6 +41,8 @@ class Result:
     trace: Trace | None = None
     pool: str = ""
     notes: list[str] = field(default_factory=list)
+    #: Further lines for the record's message.
+    remarks: list[str] = field(default_factory=list)
 
 
 def _imports_lazily(case: Case) -> bool:

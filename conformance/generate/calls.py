@@ -9,8 +9,9 @@ from conformance.spec.apis import APIS, RETURNING_APIS
 from conformance.spec.axes import CALL_AXES, Call
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.collectives.plan import Form, Plan, Shape, Site
+from conformance.spec.contexts import CONTEXTS
 from conformance.spec.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
-from conformance.spec.layouts import CONJUGATE, LAYOUTS, is_strided, place
+from conformance.spec.layouts import CONJUGATE, LAYOUTS, NEGATED, is_strided, place
 from conformance.spec.sizes import block_shape
 
 
@@ -55,6 +56,8 @@ def bytes_of(call: Call, size: int) -> int:
 
 def plan_of(call: Call, rank: int, size: int) -> Plan:
     plan = form_of(call).plan(Site(rank, size, call.root, shape_of(call, size)))
+    if call.views == "own" and plan.inputs and plan.outputs:
+        return plan._replace(aliasing="entry")
     return plan._replace(aliasing="none") if call.api in RETURNING_APIS else plan
 
 
@@ -92,7 +95,7 @@ def why_invalid(call: Call, size: int) -> str | None:
     form = collective.forms.get(call.form)
     if form is None:
         return f"{call.op} has no form {call.form}"
-    if call.api != "plain" and call.api not in form.apis:
+    if not (form.plain if call.api == "plain" else call.api in form.apis):
         return f"this form of {call.op} has no {call.api} API"
     if size < form.min_size:
         return f"it needs {form.min_size} ranks"
@@ -107,11 +110,11 @@ def why_invalid(call: Call, size: int) -> str | None:
         return f"{call.op} names no rank"
     if call.addressing != "global" and call.api in RETURNING_APIS:
         return "this API has one way to name ranks"
-    if call.mode == "async" and not APIS[call.api].has_async:
+    if call.mode == "async" and not (APIS[call.api].has_async and form.has_async):
         return "this API is always blocking"
     if not call.has_tensors:
         return _invalid_objects(call) if collective.has_data else None
-    return _invalid_values(call) or _invalid_layout(call, form, size)
+    return _invalid_values(call) or _invalid_layout(call, form, size) or _invalid_handling(call, form)
 
 
 def _invalid_objects(call: Call) -> str | None:
@@ -143,6 +146,8 @@ def _invalid_layout(call: Call, form: Form, size: int) -> str | None:
     shape = shape_of(call, size)
     if form.needs_rows and not shape:
         return "this form takes no scalar"
+    if form.dim and (len(shape) != 2 or not prod(shape)):
+        return "this form needs blocks of two dimensions"
     if form.aliased and (is_strided(call.layout) or call.side != "both"):
         return "a buffer that is part of another must be contiguous"
     if call.side != "both" and (works_in_place(call) or call.api in RETURNING_APIS):
@@ -154,6 +159,37 @@ def _invalid_layout(call: Call, form: Form, size: int) -> str | None:
     for name in (call.layout, call.upstream):
         if name == CONJUGATE and not DTYPES[call.dtype].part:
             return "only a complex tensor has a conjugate"
+        if name == NEGATED and (
+            DTYPES[call.dtype].kind != "float" or DTYPES[call.dtype].part or DTYPES[call.dtype].itemsize < 2
+        ):
+            return "only a real floating-point tensor is negated lazily"
         if name in LAYOUTS and LAYOUTS[name].permutes and sum(length > 1 for length in shape) < 2:
             return f"a {name} tensor of this size is contiguous"
     return None
+
+
+def _invalid_handling(call: Call, form: Form) -> str | None:
+    if call.views != "separate":
+        if call.api != "plain" or form.aliased or is_strided(call.layout):
+            return "only the contiguous tensors of a plain call are views of one buffer"
+        if call.views == "own" and not form.listed:
+            return "this form has no list in which a rank has an entry"
+    context = CONTEXTS[call.context]
+    if call.context != "default" and (form.aliased or call.views == "own"):
+        return "a tensor that is part of another has no context of its own"
+    if context.call != context.wait and call.mode != "async":
+        return "only an async call has a wait of its own"
+    if context.tensors in ("leaf", "nonleaf", "saved") and DTYPES[call.dtype].kind != "float":
+        return "only floats can require grad"
+    if context.tensors == "temporary" and works_in_place(call):
+        return "an input that is also the output cannot be dropped"
+    if context.tensors == "saved" and call.api != "plain":
+        return "this API overwrites nothing"
+    if call.use != "waited" and (call.mode == "async" or call.collective.point_to_point):
+        return "the result is used by a call that would otherwise block"
+    return "a pickle has no gradient" if call.use in ("pickled", "spoiled") and has_gradient(call) else None
+
+
+def determinism_clause(call: Call, earlier: Call) -> str:
+    """What a call breaks if it has the input values of an earlier one, and another result."""
+    return "values.repeatable" if call.size == earlier.size else "values.size_invariant"

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 from fnmatch import translate
 from typing import Any
 
+from msgspec.structs import replace
+
 from conformance.errors import UsageError
 from conformance.generate.calls import form_of, why_invalid
 from conformance.spec.axes import AXES, CALL_AXES, WORLD, Call
@@ -77,8 +79,13 @@ def case_at(op: str, point: Point, device: str) -> Case:
 
 def case_of(call: Call, world: int, device: str) -> Case:
     """The case of one call on the world, under its own id."""
-    point = {axis.name: getattr(call, axis.name) for axis in CALL_AXES if axis.name != "op"}
+    point = {axis.name: getattr(call, axis.name) for axis in CALL_AXES if axis.prefix is not None}
     return case_at(call.op, point | {"world": world}, device)
+
+
+def call_words(call: Call) -> str:
+    """A call as an id would spell it, such as `allreduce/sum-float32-4mib`."""
+    return case_of(replace(call, group=WORLD), 1, "").id.rsplit("/", 2)[0]
 
 
 def build(op: str, words: str, device: str, world: int) -> Case:

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from conformance.generate.calls import why_invalid
 from conformance.spec.axes import WORLD, Call
-from conformance.spec.case import MakeGroup
+from conformance.spec.case import Check, FormWorld, MakeGroup, Step, Stretch
 from conformance.spec.collectives import COLLECTIVES, CORE, MIXED_OPS
 from conformance.spec.groups import GROUP_SHAPES
 
 EVERY_OP = tuple(COLLECTIVES)
+DATA_OPS = tuple(op for op in EVERY_OP if COLLECTIVES[op].has_data)
 #: For a scenario's `op`: those of `MIXED_OPS` in turn.
 MIXED = "mixed"
 
@@ -44,3 +45,18 @@ def on_group(shape: str, world: int) -> tuple[tuple[MakeGroup, ...], int, tuple[
         return None
     groups = GROUP_SHAPES[shape].groups(world)
     return groups, groups[-1].group, groups[-1].ranks
+
+
+def everyday(op: str, size: int, turn: int = 1, data: str = "n30", **fields: Any) -> list[Call]:
+    """A collective in its usual form, and in its single-tensor form if it has one. A library may lack either."""
+    forms = dict.fromkeys([COLLECTIVES[op].usual_form, *{"single"} & COLLECTIVES[op].forms.keys()])
+    return [call for form in forms if (call := usual(op, size, turn, data, form, optional=True, **fields))]
+
+
+def stretch(*steps: Step | None) -> list[Step]:
+    return [Stretch(), *filter(None, steps), Check()]
+
+
+def own_world(world: int) -> FormWorld:
+    """For a case that may leave its ranks in any state: they are new, have a short timeout, and are used once."""
+    return FormWorld(tuple(range(world)))

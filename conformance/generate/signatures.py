@@ -16,8 +16,8 @@ def _scope(case: Case, group: int) -> str:
         if isinstance(step, FreeGroup):
             live.pop(step.group, None)
         elif isinstance(step, MakeGroup):
-            if step.group == group and step.members_only:
-                return "members_only"
+            if step.group == group and (step.members_only or step.how != "new"):
+                return "members_only" if step.how == "new" else step.how
             if step.group == group:
                 break
             live[step.group] = set(step.ranks)
@@ -38,7 +38,11 @@ def signature(case: Case, step: Step) -> dict[str, str]:
 @lru_cache(maxsize=256)
 def _of_call(call: Call, size: int, scope: str) -> dict[str, str]:
     # A layout that a search drew, such as `free.10.21.3`, counts as `free`.
-    axes = {a.name: str(getattr(call, a.name)).partition(".")[0] for a in CALL_AXES if a.applies(call)}
+    axes = {
+        a.name: str(getattr(call, a.name)).partition(".")[0]
+        for a in CALL_AXES
+        if a.applies(call) and not (a.sparse and getattr(call, a.name) == a.default)
+    }
     if call.has_tensors:
         shape = shape_of(call, size)
         axes["shape"] = "scalar" if not shape else "ordinary" if prod(shape) else "empty"

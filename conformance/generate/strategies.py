@@ -8,10 +8,22 @@ from msgspec.structs import replace
 from conformance.generate.calls import why_invalid
 from conformance.generate.programs import core_calls, usual
 from conformance.spec.axes import WORLD, Call
-from conformance.spec.case import Fault, FormWorld, Leave, MakeGroup, Pause, Step, Sync, Wait
+from conformance.spec.case import (
+    Allocate,
+    Check,
+    Fault,
+    FormWorld,
+    Leave,
+    MakeGroup,
+    Pause,
+    Step,
+    Stretch,
+    Sync,
+    Wait,
+)
 from conformance.spec.collectives import COLLECTIVES, MIXED_OPS
 from conformance.spec.dtypes import DTYPES, OPERATORS, VALUES
-from conformance.spec.layouts import LAYOUTS, free_layout
+from conformance.spec.layouts import COVERED_LAYOUTS, LAYOUTS, free_layout
 from conformance.spec.sizes import size_of_shape
 
 _WIDESPREAD = ("float32", "float64", "int32", "int64", "float16")
@@ -28,7 +40,7 @@ def _varied(call: Call, size: int, choices: list[dict[str, Any]]) -> Call:
 @st.composite
 def _layout(draw: st.DrawFn, dims: int) -> dict[str, Any]:
     # A layout that folded a flat tensor into more dimensions could not be shrunk away.
-    named = (name if dims > 1 or layout.dims == 1 else "contiguous" for name, layout in LAYOUTS.items())
+    named = (name if dims > 1 or LAYOUTS[name].dims == 1 else "contiguous" for name in COVERED_LAYOUTS)
     kind = draw(st.sampled_from(("contiguous", "contiguous", "free", "free", *named)))
     if kind == "free":
         order, gaps = draw(st.permutations(range(dims))), [draw(st.integers(1, 3)) for _ in range(dims)]
@@ -53,7 +65,13 @@ def single_calls(draw: st.DrawFn, op: str, world: int) -> tuple[Step, ...]:
         {"size": size_of_shape(tuple(shape))},
         {
             "form": draw(
-                st.sampled_from([name for name, form in COLLECTIVES[op].forms.items() if not form.advisory])
+                st.sampled_from(
+                    [
+                        name
+                        for name, form in COLLECTIVES[op].forms.items()
+                        if not (form.advisory or form.added)
+                    ]
+                )
             )
         },
         {"dtype": draw(st.sampled_from((*_WIDESPREAD * 3, *DTYPES)))},
@@ -71,7 +89,11 @@ def single_calls(draw: st.DrawFn, op: str, world: int) -> tuple[Step, ...]:
 @st.composite
 def _program_call(draw: st.DrawFn, group: int, size: int) -> Call:
     op = draw(st.sampled_from([op for op in MIXED_OPS if usual(op, size)]))
-    forms = [name for name, form in COLLECTIVES[op].forms.items() if not (form.advisory or form.alone)]
+    forms = [
+        name
+        for name, form in COLLECTIVES[op].forms.items()
+        if not (form.advisory or form.alone or form.added)
+    ]
     choices: list[dict[str, Any]] = [
         {"form": draw(st.sampled_from(forms))},
         {
@@ -105,6 +127,32 @@ def programs(draw: st.DrawFn, world: int, subgroups: bool) -> tuple[Step, ...]:
             waits.setdefault(turn + lag, []).insert(0, Wait(turn))
         steps += [call, *waits.pop(turn, [])]
     return (*steps, *(wait for due in sorted(waits) for wait in waits[due]))
+
+
+@st.composite
+def _on_live_buffers(draw: st.DrawFn, world: int, buffers: tuple[str, str]) -> Call:
+    views = draw(st.sampled_from(("separate", "separate", "packed", "gapped", "reversed", "own")))
+    call = replace(draw(_program_call(WORLD, world)), inputs=buffers[0], outputs=buffers[1])
+    return _varied(call, world, [{"views": views}, {"mode": draw(st.sampled_from(("blocking", "async")))}])
+
+
+@st.composite
+def live_programs(draw: st.DrawFn, world: int) -> tuple[Step, ...]:
+    """Calls that take turns on a few buffers, alone or in stretches, while some ranks replace theirs."""
+    pairs = ("a", "b"), ("b", "a"), ("c", "d")
+    steps: list[Step] = [Allocate(name) for name in "abcd"]
+    some_ranks = st.lists(st.integers(0, world - 1), unique=True).map(tuple)
+    parts: st.SearchStrategy[Any] = st.one_of(
+        # The same call again is what finds a cache.
+        st.tuples(
+            st.sampled_from(pairs).flatmap(lambda pair: _on_live_buffers(world, pair)), st.integers(1, 3)
+        ).map(lambda drawn: [drawn[0]] * drawn[1]),
+        st.builds(Allocate, st.sampled_from("abcd"), some_ranks, st.booleans()).map(lambda step: [step]),
+        st.tuples(
+            _on_live_buffers(world, pairs[0]), _on_live_buffers(world, pairs[2]), st.integers(0, world - 1)
+        ).map(lambda drawn: [Stretch(), Pause(drawn[2], 0.002), drawn[0], drawn[1], Check()]),
+    )
+    return (*steps, *(step for part in draw(st.lists(parts, min_size=1, max_size=10)) for step in part))
 
 
 @st.composite

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from msgspec.structs import replace
+
 from conformance.errors import UsageError
 from conformance.generate.covering import Factor, Point, Space
 from conformance.generate.ids import case_at, why_no_case
@@ -23,6 +25,8 @@ class Tier:
     level: int
     device: str
     worlds: tuple[int, ...]
+    #: The user chose the world sizes, so there must be no others.
+    chosen: bool = False
 
     def near(self, *wanted: int) -> list[int]:
         """For each size that a scenario would like, the nearest that this run has."""
@@ -40,11 +44,12 @@ class CallSpace(Space):
     """The single calls of one collective. Axes that it does not have are left out."""
 
     def __init__(self, op: str, tier: Tier, axes: Sequence[Factor], **fixed: Any) -> None:
-        # Some axes apply only to a call that has a layout or a gradient.
+        # Some axes apply only to a call that has a layout or a gradient, or to one API.
         richest = Call(
             op, api="autograd", layout="offset" if COLLECTIVES[op].has_data else "contiguous", outsiders=True
         )
-        useless = {axis.name for axis in CALL_AXES if not axis.applies(richest)}
+        own = replace(richest, api=fixed.get("api", "plain"))
+        useless = {axis.name for axis in CALL_AXES if not (axis.applies(richest) or axis.applies(own))}
         axes = [tier.world_factor, *(axis for axis in axes if axis.name not in useless)]
         super().__init__(axes, lambda point: why_no_case(op, fixed | point) is None)
         self.op, self.device, self.fixed = op, tier.device, fixed
@@ -54,7 +59,11 @@ class CallSpace(Space):
 
 
 def form_factor(op: str, api: str = "plain") -> Factor | None:
-    forms = {n: f for n, f in COLLECTIVES[op].forms.items() if not f.advisory and api in ("plain", *f.apis)}
+    forms = {
+        n: f
+        for n, f in COLLECTIVES[op].forms.items()
+        if not (f.advisory or f.added) and api in ("plain", *f.apis)
+    }
     common = tuple(name for name, form in forms.items() if not form.rare)
     return (
         Factor("form", common, masking=tuple(name for name in forms if name not in common))
@@ -71,6 +80,8 @@ class Scenario:
     axes: dict[str, tuple[str, ...]]
     #: Given the world size and the words: the steps, or None if they make no scenario.
     steps: Callable[..., Iterable[Step] | None]
+    #: What it tries, in one line for the report.
+    tries: str = ""
 
     def case(self, words: Sequence[str], device: str, world: int) -> Case | None:
         steps = self.steps(world, *words)

@@ -6,7 +6,7 @@ from conformance.adapter.capabilities import Capabilities
 from conformance.generate.calls import form_of
 from conformance.protocol.trace import Phase
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, FreeGroup, Step, Wait
+from conformance.spec.case import Case, FormWorld, FreeGroup, Step, Tolerate, Wait
 from conformance.spec.clauses import DEVICE_TRIALS
 
 CONNECTS = "liveness.connects"
@@ -52,6 +52,13 @@ def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabili
     at_risk = _AT_RISK[phase.condition]
     if phase.what in ("start", "connect") and phase.condition == "healthy":
         return _all(CONNECTS)
+    for tolerated in (
+        each
+        for each in case.steps[: max(index, 0) if isinstance(case.steps[0], FormWorld) else 0]
+        if isinstance(each, Tolerate)
+    ):
+        clause = tolerated.clause
+        return _all(clause) if tolerated.entirely else _all(clause, raised=False)._replace(wrong=None)
     if phase.what == "abort":
         return _all("faults.abort")
     if phase.what == "disconnect" and phase.condition == "broken":
@@ -62,6 +69,8 @@ def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabili
         return at_risk
     if step.misuse:
         return _all(f"misuse.{step.misuse}", raised=False)
+    if step.use == "spoiled":
+        return at_risk._replace(wrong="buffers.snapshot")
     if step.trial == "misplaced":
         return _all(DEVICE_TRIALS[step.trial], raised=False)
     if step.trial:

@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from conformance.adapter.capabilities import Capabilities
-from conformance.generate.calls import bytes_of, form_of, has_gradient, has_strided_buffer, works_in_place
+from conformance.generate.calls import (
+    bytes_of,
+    determinism_clause,
+    form_of,
+    has_gradient,
+    has_strided_buffer,
+    works_in_place,
+)
 from conformance.judge.at_risk import clauses_at_risk
 from conformance.judge.judgement import Judgement
 from conformance.protocol.messages import Outcome
@@ -68,7 +75,9 @@ def _of_step(case: Case, phase: Phase, step: Step, returned: list[Outcome]) -> I
     if isinstance(step, Call):
         size = len(phase.world if step.group == WORLD else case.ranks(step.group))
         allocated, polled = any(each.allocated for each in returned), any(each.polled for each in returned)
-        return _of_call(step, size, allocated, polled)
+        earlier = case.steps[step.like] if step.like is not None else None
+        compared = [determinism_clause(step, earlier)] if isinstance(earlier, Call) else []
+        return *_of_call(step, size, allocated, polled), *compared
     return (
         ["groups.identity"]
         if isinstance(step, Query)
@@ -93,7 +102,7 @@ def _of_call(call: Call, size: int, allocated: bool, polled: bool) -> tuple[str,
         "values.valid": data and dtype.kind == "bool",
         "values.identical": several and data and collective.identical,
         "values.shape": allocated,
-        "values.nan_minmax": several and reduces and call.values == "nan" and call.operator in ("min", "max"),
+        "values.nan_minmax": several and reduces and "nan" in call.values and call.operator in ("min", "max"),
         "values.denormals": reduces and call.values == "denormals",
         "values.integer_overflow": several and integers and call.values == "random",
         "values.integer_average": several and integers and call.operator == "avg",
@@ -110,6 +119,7 @@ def _of_call(call: Call, size: int, allocated: bool, polled: bool) -> tuple[str,
         "async.completed": polled,
         "groups.root": several and collective.rooted and not collective.point_to_point,
         "groups.outsiders": call.outsiders,
+        "buffers.version": data and call.context == "saved",
         f"gradients.{APIS[call.api].gradient}": data and has_gradient(call),
         form_of(call).clause: data,
     }

@@ -82,10 +82,10 @@ class _PhaseJudge:
         for outcome in answer.outcomes:
             for violation in outcome.violations:
                 at_risk, clause = self.at_risk(outcome.step), violation.clause
-                misuse = (at_risk.wrong or "").startswith("misuse")
+                advisory = bool(at_risk.wrong and not CLAUSES[at_risk.wrong].required)
                 if clause == "refusal.untouched" and (outcome.disconnection or not at_risk.raised):
                     continue
-                if CLAUSES[clause].required and (clause not in _OWN or misuse):
+                if CLAUSES[clause].required and (clause not in _OWN or advisory):
                     refused = any(not each.disconnection for _, each in self.errors.get(outcome.step, ()))
                     clause = at_risk.wrong or ("refusal.no_wrong_data" if refused else clause)
                 evidence = violation.text, tuple(violation.mismatches), violation.diagnosis
@@ -140,7 +140,7 @@ class _PhaseJudge:
         starved = "" if refusals else starvation(self.phase.cpu)
         problem = Problem("error", clause, outcome.step, process, text, (), outcome.error, starved)
         demands = self.capabilities.declares if outcome.misspelt else self.capabilities.names
-        if outcome.absent and "op" in axes and demands(axes):
+        if outcome.absent and not outcome.optional and "op" in axes and demands(axes):
             text = f"this call is declared, but {outcome.error.partition(': ')[2]}"
             yield problem._replace(clause="adapter.methods", text=text)
             return

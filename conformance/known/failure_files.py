@@ -153,7 +153,7 @@ def write_entries(
         unexpected, key=lambda each: (each.bytes, each.world_size, len(each.case), each.case)
     ):
         # A search meets failures of several verdicts, and is filed under the most severe.
-        verdicts = FAILING if record.counterexample else (record.verdict if record.broken else "advisory",)
+        verdicts = FAILING if record.topic == "search" else (record.verdict if record.broken else "advisory",)
         clauses = (*record.broken, *record.advisories)
         groups[record.backend, record.op, verdicts, clauses, tuple(record.signs)].append(record)
     entries = [replace(entry, origin="", inherited=False, lenient=False) for entry in kept]

@@ -221,6 +221,8 @@ class Outcome(Struct, omit_defaults=True):
     absent: bool = False
     #: The group has a method of nearly that name.
     misspelt: bool = False
+    #: What it lacks is an optional feature, and not the call's own method.
+    optional: bool = False
     #: It raised after some of its messages had been posted.
     midway: bool = False
     violations: list[Violation] = []

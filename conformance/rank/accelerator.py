@@ -8,8 +8,8 @@ import torch
 from conformance.adapter.interface import Group
 from conformance.protocol.messages import Violation
 from conformance.rank.checked_call import CheckedCall
-from conformance.rank.guarded_tensor import synchronize
 from conformance.rank.invoke import RankCall
+from conformance.rank.memory import synchronize
 
 
 def _slow_kernels(device: torch.device) -> None:
@@ -44,7 +44,7 @@ class StreamCall(CheckedCall):
         self._sources = late
         return super().start(group)
 
-    def finish(self, returned: Any) -> list[Violation]:
+    def check(self, returned: Any) -> list[Violation]:
         seen = (
             [tensor.clone() for tensor in self.request.outputs] if self.part.call.trial == "consumer" else []
         )
@@ -53,7 +53,7 @@ class StreamCall(CheckedCall):
         # What is judged is what the consumer saw.
         for tensor, content in zip(self.request.outputs, seen, strict=False):
             tensor.copy_(content)
-        return super().finish(returned)
+        return super().check(returned)
 
     def touched(self, clause: str) -> list[Violation]:
         self._stream.close()

@@ -13,9 +13,10 @@ from conformance.data.streams import Streams, cycle, upstream_streams
 from conformance.generate.calls import plan_of
 from conformance.protocol.messages import Violation
 from conformance.rank.checked_call import CheckedCall, as_list
-from conformance.rank.guarded_tensor import bits_of, synchronize
+from conformance.rank.guarded_tensor import bits_of
 from conformance.rank.invoke import RankCall
 from conformance.rank.library import Raised, library
+from conformance.rank.memory import synchronize
 from conformance.spec.apis import APIS
 
 
@@ -35,7 +36,10 @@ class GradientCall(CheckedCall):
         first = len(self.allocations)
         outputs = as_list(returned)
         try:
-            library(torch.autograd.backward, outputs, self._upstream(outputs, upstream))
+            gradients = self._upstream(outputs, upstream)
+            # A loss that also depends on something else would run backward, and silently miss a result that is cut off.
+            if self.part.call.use == "waited" or any(output.requires_grad for output in outputs):
+                library(torch.autograd.backward, outputs, gradients)
         except Raised as raised:
             raised.violations = violations
             raise
@@ -54,7 +58,9 @@ class GradientCall(CheckedCall):
         for buffer in self.plan.outputs:
             content = cycle(upstream.bits[self.part.rank], position, prod(buffer.shape))
             gradients.append(
-                self.allocate("upstream gradient", buffer.shape, self.part.call.upstream, content)
+                self.buffers.add(
+                    "upstream gradient", buffer.shape, self.part.call.upstream, content
+                ).guarded.tensor
             )
             position += len(content)
         return gradients

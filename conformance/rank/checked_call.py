@@ -1,124 +1,67 @@
-"""One rank's part in one call: allocate its buffers, make the call, and check them afterwards."""
+"""One rank's part in one call: make the call on its buffers, and check them afterwards."""
 
+import contextlib
 import time
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from conformance.adapter.interface import Group, Handle
 from conformance.data.elements import Array, identical
 from conformance.data.reference import Reference
-from conformance.generate.calls import layout_of
 from conformance.protocol.messages import Violation
+from conformance.rank.call_buffers import Allocation, CallBuffers, buffer_name
 from conformance.rank.check_results import ResultChecker
-from conformance.rank.guarded_tensor import GuardedTensor, bits_of, guard_salt, synchronize
+from conformance.rank.guarded_tensor import bits_of
 from conformance.rank.invoke import RankCall, invoke
 from conformance.rank.library import library
+from conformance.rank.memory import synchronize
 from conformance.rank.references import REFERENCES
 from conformance.spec.apis import RETURNING_APIS
-from conformance.spec.collectives.plan import Buffer, Plan, Shape
-
-
-@dataclass
-class Allocation:
-    """A buffer that we allocated."""
-
-    name: str
-    guarded: GuardedTensor
-    before: Array
-    #: What it must hold afterwards; None if it must keep what it held.
-    result: Buffer | None = None
-    #: What it held before is the rank's own input.
-    in_place: bool = False
-
-
-def _poison(expected: Array, is_bool: bool) -> Array:
-    """Differs from the right result in every element."""
-    if is_bool:
-        return expected ^ np.uint8(1)
-    return (~np.ascontiguousarray(expected).view(np.uint8)).view(expected.dtype)
+from conformance.spec.collectives.plan import Buffer, Shape
 
 
 class CheckedCall:
     def __init__(self, part: RankCall) -> None:
-        self.part = part
-        self.plan = part.plan
-        self.reference = REFERENCES.take(part.call, len(part.members), part.key)
+        self.part, self.plan = part, part.plan
+        self.reference = (
+            Reference(part.streams)
+            if part.streams
+            else REFERENCES.take(part.call, len(part.members), part.key)
+        )
         if self.plan.contributors:
             self.reference = Reference(self.reference.streams, self.plan.contributors)
         self.dtype = self.reference.streams.dtype
         self.checker = ResultChecker(part.call, part.members, part.rank, self.reference, part.clause)
-        self.allocations: list[Allocation] = []
         self.digest = 0
         #: The library returned its results, instead of filling our outputs.
         self.allocated = False
+        #: A later call has worked in place on its result, which can therefore be checked only through that one.
+        self.superseded = False
         self._returned: list[tuple[torch.Tensor, Array]] = []
-        self.request = part.request(*self._allocate(self.plan))
+        self.buffers = CallBuffers(part, self.reference)
+        self.allocations = self.buffers.allocations
+        self.request = part.request(self.buffers.inputs, self.buffers.outputs)
         self.size = sum(ours.before.nbytes for ours in self.allocations)
         synchronize(part.device)
 
-    def allocate(
-        self, name: str, shape: tuple[int, ...], layout: str, before: Array, **role: Any
-    ) -> torch.Tensor:
-        salt = guard_salt(self.part.world_rank, len(self.allocations))
-        guarded = GuardedTensor(self.dtype, shape, layout, before, salt, self.part.device)
-        self.allocations.append(Allocation(name, guarded, before, **role))
-        return guarded.tensor
+    def feed(self, tensor: torch.Tensor) -> None:
+        """Give a chained call its input."""
+        borrowed = self.allocations[0].guarded
+        # The list is also that of the outputs, if the call works in place.
+        borrowed.tensor = self.request.inputs[0] = (
+            tensor if tensor.shape == borrowed.shape else tensor.reshape(borrowed.shape)
+        )
 
-    def _allocate(self, plan: Plan) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        part = self.part
-        layouts = {
-            side: layout_of(part.call, side, part.rank, len(part.members)) for side in ("inputs", "outputs")
-        }
-        if plan.aliasing == "block":
-            return self._allocate_nested(plan.inputs[0], plan.outputs[0], layouts["inputs"])
-        in_place = plan.aliasing == "same" and bool(plan.outputs)
-        inputs = [
-            self.allocate(
-                _name("output" if in_place else "input", index, plan.inputs),
-                buffer.shape,
-                layouts["inputs"],
-                self.reference.content(buffer),
-                result=plan.outputs[index] if in_place else None,
-                in_place=in_place,
-            )
-            for index, buffer in enumerate(plan.inputs)
-        ]
-        if plan.aliasing == "same":
-            return inputs, inputs if in_place else []
-        outputs = [
-            self.allocate(
-                _name("output", index, plan.outputs),
-                buffer.shape,
-                layouts["outputs"],
-                _poison(self.reference.content(buffer), self.dtype.kind == "bool"),
-                result=buffer,
-            )
-            for index, buffer in enumerate(plan.outputs)
-        ]
-        return inputs, outputs
+    def result(self, returned: Any) -> torch.Tensor:
+        """The tensor that holds its first result, whoever allocated it."""
+        tensors = [each for each in as_list(returned) if isinstance(each, torch.Tensor)]
+        return (tensors or self.request.outputs)[0]
 
-    def _allocate_nested(
-        self, input: Buffer, output: Buffer, layout: str
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        """One allocation: the smaller buffer is this rank's own block of the larger."""
-        rank, size = self.part.rank, len(self.part.members)
-        gathers = len(output.pieces) >= len(input.pieces)
-        whole, part = (output, input) if gathers else (input, output)
-        before = self.reference.content(input)
-        result = output
-        if gathers:
-            own, before = before, _poison(self.reference.content(output), self.dtype.kind == "bool")
-            before[rank * len(own) : (rank + 1) * len(own)] = own
-        else:
-            result = Buffer(input.shape, (*input.pieces[:rank], *output.pieces, *input.pieces[rank + 1 :]))
-        tensor = self.allocate("output", whole.shape, layout, before, result=result, in_place=not gathers)
-        rows = whole.shape[0] // size
-        block = tensor.narrow(0, rank * rows, rows).view(part.shape)
-        return ([block], [tensor]) if gathers else ([tensor], [block])
+    def waiting(self) -> contextlib.AbstractContextManager[Any]:
+        """The context in which the call is waited for."""
+        return contextlib.nullcontext()
 
     def start(self, group: Group) -> Any:
         """Make the call. It returns what the library did: a `Handle`, if the call is async."""
@@ -128,17 +71,17 @@ class CheckedCall:
         """A copy of the outputs as they are now."""
         return [ours.guarded.read().copy() for ours in self.allocations if ours.result]
 
-    def finish(self, returned: Any) -> list[Violation]:
-        """Judge the buffers of a call that is over, and then overwrite them."""
-        synchronize(self.part.device)
-        violations = self.check(returned)
+    def overwrite(self) -> None:
+        """After the check. A library that still reads the buffers then sends wrong data, and a write shows."""
         for ours in self.allocations:
             ours.guarded.overwrite()
-        # A result may share memory with an input, so what it holds now is what it must keep.
+
+    def remember(self) -> None:
+        """After all overwriting: a result may share memory with an input, and must keep what it holds now."""
         self._returned = [(tensor, bits_of(tensor, self.dtype)) for tensor, _ in self._returned]
-        return violations
 
     def check(self, returned: Any) -> list[Violation]:
+        """Judge the buffers of a call that is over."""
         violations: list[Violation] = []
         filled = returned is None and self.part.call.api not in RETURNING_APIS
         if self.plan.messages:
@@ -148,12 +91,12 @@ class CheckedCall:
             actual = ours.guarded.read()
             if ours.result is None:
                 violations += self.checker.kept(ours.name, ours.guarded.shape, ours.before, actual)
-            elif filled:
+            elif filled and not self.superseded:
                 violations += self._check_output(ours, ours.result, actual)
             violations += self.check_guards(ours, actual)
         if not filled and self.plan.outputs:
             self.allocated = True
-            violations += self._check_returned(returned)
+            violations += [] if self.superseded else self._check_returned(returned)
         return violations
 
     def check_guards(self, ours: Allocation, actual: Array) -> list[Violation]:
@@ -178,7 +121,7 @@ class CheckedCall:
         if identical(expected, actual):
             return []
         actual = actual.copy()
-        violations = self._compare(ours.name, result, actual, ours.guarded.placement.strides, ours)
+        violations = self._compare(ours.name, result, actual, ours.guarded.strides, ours)
         wrong = any(violation.mismatches for violation in violations) or identical(expected, actual)
         # Look again, to tell a result that is late from one that is wrong.
         for pause in (0, 0.01, 0.04) if wrong and not self.checker.strided else ():
@@ -212,7 +155,7 @@ class CheckedCall:
             actual = library(bits_of, tensor, self.dtype)
             self._returned.append((tensor, actual))
             if not identical(self.reference.content(buffer), actual):
-                name = _name("output", index, self.plan.outputs)
+                name = buffer_name("output", index, self.plan.outputs)
                 violations += self._compare(name, buffer, actual, tensor.stride(), None)
         return violations
 
@@ -239,7 +182,7 @@ class CheckedCall:
         return violations
 
     def written_since(self) -> list[Violation]:
-        """Whether the library has written to anything since `finish`."""
+        """Whether the library has written to anything since `overwrite`."""
         names = [ours.name for ours in self.allocations if not ours.guarded.still_overwritten()]
         names += [
             "result" for tensor, bits in self._returned if not identical(bits, bits_of(tensor, self.dtype))
@@ -250,7 +193,3 @@ class CheckedCall:
 
 def as_list(returned: Any) -> list[Any]:
     return list(returned) if isinstance(returned, list | tuple) else [] if returned is None else [returned]
-
-
-def _name(side: str, index: int, buffers: tuple[Buffer, ...]) -> str:
-    return side if len(buffers) == 1 else f"{side}s[{index}]"

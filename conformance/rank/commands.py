@@ -20,9 +20,10 @@ from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed
 from conformance.rank.floating_point import FLOATING_POINT
 from conformance.rank.library import Raised, error_text, library, note_error, plain_text
-from conformance.rank.program import Program, World
+from conformance.rank.program import Program
 from conformance.rank.references import REFERENCES
 from conformance.rank.resources import settled_counts
+from conformance.rank.world import World
 from reports.records import Library
 
 

@@ -1,6 +1,5 @@
-"""A tensor between guard cells, in an allocation large enough to absorb a library that ignores strides."""
+"""A tensor between guard cells, with room enough to absorb a library that ignores strides."""
 
-import weakref
 from math import prod
 from typing import NamedTuple
 
@@ -9,25 +8,18 @@ import torch
 
 from conformance.data.elements import Array, container, differ, identical
 from conformance.data.streams import cycle
+from conformance.generate.buffers import GUARD_BYTES, Cells
 from conformance.rank.library import Unholdable
+from conformance.rank.memory import Storage
 from conformance.spec.collectives.plan import Shape
 from conformance.spec.dtypes import DType
-from conformance.spec.layouts import CONJUGATE, is_strided, place, span
+from conformance.spec.layouts import CONJUGATE, NEGATED, is_strided, place
 
-GUARD_BYTES = 512
 #: What a buffer is filled with once its call is over. A library that still reads it sends wrong data.
 FILLER = 0x5A
 
 # Guards are read from a different place for each rank and buffer, so that copying or reducing them shows.
 _GUARDS = np.random.PCG64(0).random_raw(8191 * 2).view(np.uint8)
-
-#: The allocations that something still refers to.
-ALLOCATIONS: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
-
-
-def synchronize(device: torch.device) -> None:
-    if device.type != "cpu":
-        torch.get_device_module(device).synchronize()
 
 
 def guard_salt(world_rank: int, index: int) -> int:
@@ -53,46 +45,46 @@ class OutOfBounds(NamedTuple):
 
 
 class GuardedTensor:
-    """Data is built and judged on the CPU. A device needs only allocation, flat copies and views."""
-
     def __init__(
-        self, dtype: DType, shape: Shape, layout: str, content: Array, salt: int, device: torch.device
+        self, dtype: DType, shape: Shape, layout: str, content: Array, salt: int, memory: Storage, slot: Cells
     ) -> None:
         self.dtype, self.shape, self.strided = dtype, shape, is_strided(layout)
-        self.placement, self._conjugate = place(layout, shape), layout == CONJUGATE
-        self._guard = GUARD_BYTES // dtype.itemsize
+        self.placement, self._lazy = place(layout, shape), layout in (CONJUGATE, NEGATED)
+        self._memory, self._range = (
+            memory,
+            (slot.start * dtype.itemsize, (slot.start + slot.length) * dtype.itemsize),
+        )
+        self._guard, self._length = slot.lead, slot.length
         self._first = self._guard + self.placement.offset
-        self._length = 2 * self._guard + span(shape, self.placement)
         self._guards, self._salt = _GUARDS.view(container(dtype)), salt
-        self._image = self._build(content)
-        ALLOCATIONS[id(self._image)] = self._image
-        self._on_cpu = device.type == "cpu"
+        self._image = memory.image[slice(*self._range)].view(container(dtype))
+        self._build(content, self._image)
         try:
-            raw = self._image.view(np.uint8)
-            # On the CPU the storage starts after the leading guard, so that a plain tensor has no offset.
-            self._bytes = (
-                torch.from_numpy(raw[GUARD_BYTES:]) if self._on_cpu else torch.from_numpy(raw).to(device)
+            memory.push(*self._range)
+            tensor = memory.tensor(dtype, slot.start + self._first, shape, self.placement.strides)
+            self.tensor = (
+                tensor.conj() if layout == CONJUGATE else torch._neg_view(tensor) if self._lazy else tensor
             )
-            offset = self.placement.offset if self._on_cpu else self._first
-            self.tensor = torch.empty(0, dtype=getattr(torch, dtype.name), device=device)
-            self.tensor.set_(self._bytes.untyped_storage(), offset, shape, self.placement.strides)
-            self.tensor = self.tensor.conj() if self._conjugate else self.tensor
         except (AttributeError, RuntimeError, TypeError) as error:
-            raise Unholdable(f"{device.type} cannot hold a {layout} {dtype.name} tensor: {error}") from None
-        self._address = self._bytes.data_ptr()
+            raise Unholdable(
+                f"{memory.device.type} cannot hold a {layout} {dtype.name} tensor: {error}"
+            ) from None
 
-    def _build(self, content: Array) -> Array:
-        end = self._first + prod(self.shape)
+    @property
+    def strides(self) -> Shape:
+        return self.placement.strides
+
+    def _build(self, content: Array, image: Array) -> Array:
         if self.strided:
-            image = cycle(self._guards, self._salt, self._length).copy()
+            image[:] = cycle(self._guards, self._salt, self._length)
             self._view(image)[...] = self._flipped(content).reshape(self.shape)
             return image
-        head, tail = self._margins(end)
-        return np.concatenate([head, content, tail])
+        head, tail = self._margins(self._first + len(content))
+        return np.concatenate([head, content, tail], out=image)
 
     def _flipped(self, elements: Array) -> Array:
-        """Between a conjugate view's elements and its storage: the last bit of each is the imaginary sign."""
-        if not self._conjugate:
+        """Between a lazy view's elements and its storage. The last bit of each is its sign, or its imaginary one."""
+        if not self._lazy:
             return elements
         flipped, size = elements.copy(), self.dtype.itemsize
         flipped.view(np.uint8)[size - 1 :: size] ^= 0x80
@@ -107,14 +99,9 @@ class GuardedTensor:
         strides = tuple(stride * size for stride in self.placement.strides)
         return np.ndarray(self.shape, image.dtype, image, self._first * size, strides)
 
-    def _elsewhere(self) -> bool:
-        # A library may move a storage, as `share_memory_` does.
-        return not self._on_cpu or self._bytes.data_ptr() != self._address
-
     def read(self) -> Array:
         """The tensor's elements, flat and in logical order. This may be a view of live memory."""
-        if self._elsewhere():
-            self._image.view(np.uint8)[-len(self._bytes) :] = self._bytes.cpu().numpy()
+        self._memory.pull(*self._range)
         if self.strided:
             return self._flipped(np.ascontiguousarray(self._view(self._image)).reshape(-1))
         return self._image[self._first : self._first + prod(self.shape)]
@@ -126,7 +113,7 @@ class GuardedTensor:
             head, tail = self._margins(end)
             if identical(head, self._image[: self._first]) and identical(tail, self._image[end:]):
                 return None
-        clean, found = self._build(content), self._image.copy()
+        clean, found = self._build(content, np.empty_like(self._image)), self._image.copy()
         self._view(found)[...] = self._view(clean)
         changed = np.flatnonzero(differ(clean, found))
         if not len(changed):
@@ -139,16 +126,36 @@ class GuardedTensor:
 
     def overwrite(self) -> None:
         self._image.view(np.uint8).fill(FILLER)
-        if self._elsewhere():
-            self._bytes.copy_(torch.from_numpy(self._image.view(np.uint8)[-len(self._bytes) :]))
+        self._memory.push(*self._range)
 
     def still_overwritten(self) -> bool:
-        raw = self._bytes.cpu().numpy() if self._elsewhere() else self._image.view(np.uint8)
+        self._memory.pull(*self._range)
+        raw = self._image.view(np.uint8)
         return (
             raw.tobytes() == bytes([FILLER]) * len(raw)
             if len(raw) < 8192
             else bool(raw.min() == FILLER == raw.max())
         )
+
+
+class BorrowedTensor:
+    """The input of a chained call. It is another call's result, whose guards that call checks."""
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self.dtype, self.shape, self.strides = dtype, shape, place("contiguous", shape).strides
+        self.tensor = torch.empty(0)
+
+    def read(self) -> Array:
+        return bits_of(self.tensor, self.dtype)
+
+    def out_of_bounds(self, content: Array) -> None:
+        return None
+
+    def overwrite(self) -> None:
+        pass
+
+    def still_overwritten(self) -> bool:
+        return True
 
 
 def bits_of(tensor: torch.Tensor, dtype: DType) -> Array:

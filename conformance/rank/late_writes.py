@@ -22,6 +22,8 @@ class FinishedCall(NamedTuple):
     check: Callable[[], list[Violation]]
     size: int
     end: float
+    #: The live buffers that it used.
+    buffers: tuple[str, ...]
 
 
 class LateWrites:
@@ -46,6 +48,17 @@ class LateWrites:
         steps = {late.step for late in found}
         self._calls = deque(call for call in self._calls if not (call.case is case and call.step in steps))
         return found
+
+    def using(self, *buffers: str) -> list[LateWrite]:
+        """Check and drop the calls that used these live buffers, which are about to be used again."""
+        users = (
+            [call for call in self._calls if not set(call.buffers).isdisjoint(buffers)]
+            if any(buffers)
+            else []
+        )
+        if users:
+            self._calls = deque(call for call in self._calls if not any(call is user for user in users))
+        return [late for call in users for late in _check(call)]
 
     def rest(self, pause: float = 0.0) -> list[LateWrite]:
         """Check and drop all calls, once the last has been over for `pause` seconds."""

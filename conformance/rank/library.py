@@ -22,6 +22,8 @@ class Raised(Exception):
         #: Some of the call's messages had already been posted.
         self.midway = False
         self.misspelt = False
+        #: What is absent is an optional feature, which no declaration covers.
+        self.optional = False
         #: What was seen to be wrong before it raised.
         self.violations: list[Violation] = []
 
@@ -41,7 +43,13 @@ def library(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 _STEMS = {"recv", *(form.method for each in COLLECTIVES.values() for form in each.forms.values())}
-_METHODS = {*dir(Group), "data_parallel", *_STEMS, *(f"{stem}_{api}" for stem in _STEMS for api in APIS)}
+_METHODS = {
+    *dir(Group),
+    "data_parallel",
+    "block",
+    *_STEMS,
+    *(f"{stem}_{api}" for stem in _STEMS for api in APIS),
+}
 
 
 def method(group: object, name: str) -> Any:
@@ -64,6 +72,12 @@ def _nearest(name: str, others: tuple[str, ...]) -> str:
     return next((each for each in close if difflib.get_close_matches(each, _METHODS, n=1) == [name]), "")
 
 
+def lacking(feature: str) -> Raised:
+    raised = Raised(NotImplementedError(f"the adapter has no {feature}"), absent=True)
+    raised.optional = True
+    return raised
+
+
 def plain_text(text: str, limit: int = 1500) -> str:
     """Bounded, and without the lone surrogates that no encoder takes."""
     if len(text) > limit:
@@ -76,6 +90,6 @@ def error_text(error: BaseException) -> str:
 
 
 def note_error(outcome: Outcome, raised: Raised, is_disconnection: Callable[[BaseException], bool]) -> None:
-    outcome.error = error_text(raised.error)
+    outcome.error, outcome.optional = error_text(raised.error), raised.optional
     outcome.absent, outcome.misspelt, outcome.midway = raised.absent, raised.misspelt, raised.midway
     outcome.disconnection = is_disconnection(raised.error)

@@ -1,5 +1,6 @@
 """A call that sends Python objects. Each piece of its plan stands for one object."""
 
+import contextlib
 from math import prod
 from typing import Any
 
@@ -55,7 +56,7 @@ class ObjectCall:
     def start(self, group: Group) -> Any:
         return invoke(group, self.part, self.request)
 
-    def finish(self, returned: Any) -> list[Violation]:
+    def check(self, returned: Any) -> list[Violation]:
         expected: Any = [self._object(buffer) for buffer in self.part.plan.outputs]
         if not expected:
             return []
@@ -73,6 +74,14 @@ class ObjectCall:
                 _diagnosis(expected, returned),
             )
         ]
+
+    def waiting(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def overwrite(self) -> None:
+        pass
+
+    remember = overwrite
 
     def snapshot(self) -> list[Any]:
         return []

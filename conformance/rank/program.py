@@ -1,94 +1,43 @@
 """Running a range of a case's steps on one rank."""
 
-import contextlib
 import queue
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import timedelta
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 
-from conformance.adapter.interface import Adapter, Group, GroupRequest
-from conformance.generate.calls import as_made_by, bytes_of, has_gradient
-from conformance.generate.keys import case_key
+from conformance.adapter.interface import GroupRequest
 from conformance.protocol import messages as m
-from conformance.rank.accelerator import FreeingCall, StreamCall
-from conformance.rank.backward import GradientCall
-from conformance.rank.checked_call import CheckedCall
-from conformance.rank.invoke import RankCall
-from conformance.rank.late_writes import FinishedCall, LateWrites
+from conformance.rank.calls import Calls
 from conformance.rank.library import Raised, Unholdable, library, note_error
-from conformance.rank.objects import ObjectCall
 from conformance.rank.training import train
-from conformance.rank.transfer import TransferWatch
-from conformance.rank.waiting import wait_again, wait_for
-from conformance.spec.apis import APIS
-from conformance.spec.axes import WORLD, Call
-from conformance.spec.case import FreeGroup, MakeGroup, Pause, Query, Step, Train, Wait
+from conformance.rank.world import World
+from conformance.spec.axes import Call
+from conformance.spec.case import (
+    Allocate,
+    Check,
+    FreeGroup,
+    MakeGroup,
+    Pause,
+    Query,
+    Step,
+    Stretch,
+    Train,
+    Wait,
+)
 
-AnyCall = CheckedCall | ObjectCall
-
-
-@dataclass
-class World:
-    """What a rank keeps from one command to the next."""
-
-    adapter: Adapter
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    timeout: timedelta = timedelta()
-    groups: dict[int, Group] = field(default_factory=dict)
-    #: The sub-groups that have not been freed, oldest first.
-    live: list[int] = field(default_factory=list)
-    #: Buffers that the library may still write to, because their call failed.
-    abandoned: list[AnyCall] = field(default_factory=list)
-    transfers: TransferWatch = field(default_factory=TransferWatch)
-    finished: LateWrites = field(default_factory=LateWrites)
-    #: It has been shut down.
-    left: bool = False
-
-    def enter(self, group: Group) -> None:
-        self.groups, self.live, self.left = {WORLD: group}, [], False
-
-    def free_groups(self) -> None:
-        while self.live:
-            library(self.adapter.free_group, self.groups[self.live.pop()])
-        self.enter(self.groups[WORLD])
-
-    @staticmethod
-    def identity(group: Group) -> tuple[int | None, int | None]:
-        """The rank and size that a group reports. Both are None if the adapter does not say."""
-        with contextlib.suppress(Raised):
-            rank = library(group.rank)
-            return (None, 0) if rank is None else (int(rank), int(library(group.size)))
-        return None, None
-
-
-@dataclass
-class _InFlight:
-    outcome: m.Outcome
-    checked: AnyCall
-    group: Group
-    result: Any = None
+_MAKERS = {"new": "new_group", "split": "split_group", "shrunk": "shrink_group"}
 
 
 class Program:
     def __init__(self, world: World, run: m.Run, send: Callable[[m.FromProcess], None]) -> None:
-        self.world, self.command, self.send = world, run, send
-        self.rank = run.rank
-        self.flights: dict[int, _InFlight] = {}
+        self.world, self.command, self.send, self.rank = world, run, send, run.rank
+        self.calls = Calls(world, run, send)
         self.outcomes: list[m.Outcome] = []
-        self.late: list[m.LateWrite] = []
-        #: A second wait has gone wrong, and may still be under way.
-        self.stuck = False
-        self.disruptive = run.case.disruptive
-        self.several_handles = sum(call.handle > 0 for call in run.case.calls) > 1
-        self.key = case_key(run.seed, run.case.id)
 
     def run(self) -> m.Report:
         run = self.command
@@ -96,6 +45,8 @@ class Program:
         report = m.Report()
         if run.start == 0:
             library(self.world.adapter.begin_case)
+            self.world.buffers = {}
+            self.world.replaced.clear()
         try:
             for threaded, stretch in groupby(
                 steps, lambda each: isinstance(each[1], Call) and each[1].thread > 0
@@ -105,16 +56,18 @@ class Program:
                     break
         except Unholdable as error:
             report.skipped = str(error)
-        if self.disruptive:
-            self.late += self.world.finished.rest()
+        # An error may have ended a stretch early.
+        self.outcomes += self.calls.end_stretch()
+        if run.case.disruptive:
+            self.calls.late += self.world.finished.rest()
         elif len(steps) > 1:
-            self.late += self.world.finished.of(run.case)
-        own = [late for late in self.late if late.case is run.case]
+            self.calls.late += self.world.finished.of(run.case)
+        own = [late for late in self.calls.late if late.case is run.case]
         self.outcomes += [m.Outcome(late.step, violations=[late.violation]) for late in own]
-        report.late = [late for late in self.late if late.case is not run.case]
-        self.world.abandoned += [flight.checked for flight in self.flights.values()]
+        report.late = [late for late in self.calls.late if late.case is not run.case]
+        self.world.abandoned += self.calls.in_flight.values()
         report.outcomes = self.outcomes
-        report.unfinished |= bool(self.flights) or self.stuck
+        report.unfinished |= bool(self.calls.in_flight) or self.calls.stuck
         return report
 
     def _run_steps(self, steps: list[tuple[int, Step]]) -> bool:
@@ -122,11 +75,12 @@ class Program:
             if len(self.command.case.steps) > 1:
                 self.send(m.Progress(index, self.outcomes))
                 self.outcomes = []
-            self.late += self.world.finished.due()
-            if outcome := self._step(index, step):
-                self.outcomes.append(outcome)
-                if outcome.error and not self.command.persist:
-                    return False
+            if not self.calls.in_stretch:
+                self.calls.late += self.world.finished.due()
+            outcomes = self._step(index, step)
+            self.outcomes += outcomes
+            if not self.command.persist and any(outcome.error for outcome in outcomes):
+                return False
         return True
 
     def _run_threads(self, steps: list[tuple[int, Step]], report: m.Report) -> bool:
@@ -160,44 +114,47 @@ class Program:
             if self.world.device.type != "cpu":
                 torch.get_device_module(self.world.device).set_device(self.world.device.index)
             for index, step in lane:
-                if outcome := self._step(index, step):
+                outcomes = self._step(index, step)
+                for outcome in outcomes:
                     results.put(outcome)
-                    if outcome.error:
-                        break
+                if any(outcome.error for outcome in outcomes):
+                    break
         except Exception as error:
             results.put(error)
         results.put(None)
 
-    def _members(self, group: int) -> tuple[int, ...]:
-        if group == WORLD:
-            return tuple(range(self.command.world_size))
-        return self.command.case.members(group, self.world.adapter.capabilities.group_order)
-
-    def _step(self, index: int, step: Step) -> m.Outcome | None:
-        """None if the step is not this rank's, or is still in flight."""
-        if isinstance(step, Pause):
-            time.sleep(step.seconds if step.rank == self.rank else 0)
-            return None
-        if isinstance(step, Call):
-            return self._call(index, step)
-        if isinstance(step, Wait):
-            flight = self.flights.pop(step.handle, None)
-            return self._finish(flight, step.how) if flight else None
-        outcome = m.Outcome(index, time.monotonic())
-        try:
-            outcome.violations = self._manage(index, step)
-        except Raised as raised:
-            note_error(outcome, raised, self.world.adapter.is_disconnection)
-        outcome.end = time.monotonic()
-        return outcome
+    def _step(self, index: int, step: Step) -> list[m.Outcome]:
+        """The outcomes of what the step brings to an end: none if it is not this rank's, or is still in flight."""
+        match step:
+            case Call():
+                return self.calls.make(index, step)
+            case Wait():
+                return self.calls.wait(step)
+            case Check():
+                return self.calls.end_stretch()
+            case Stretch():
+                self.calls.begin_stretch(index)
+            case Allocate():
+                self.calls.allocate(step)
+            case Pause() if step.rank == self.rank:
+                time.sleep(step.seconds)
+            case MakeGroup() | FreeGroup() | Query() | Train():
+                outcome = m.Outcome(index, time.monotonic())
+                try:
+                    outcome.violations = self._manage(index, step)
+                except Raised as raised:
+                    note_error(outcome, raised, self.world.adapter.is_disconnection)
+                outcome.end = time.monotonic()
+                return [outcome]
+        return []
 
     def _manage(self, index: int, step: Step) -> list[m.Violation]:
         world = self.world
         if isinstance(step, MakeGroup):
-            if step.members_only and self.rank not in step.ranks:
+            if (step.members_only or step.how == "shrunk") and self.rank not in step.ranks:
                 return []
             request = GroupRequest(step.ranks, world.groups[step.parent], world.timeout, step.members_only)
-            world.groups[step.group] = library(world.adapter.new_group, request)
+            world.groups[step.group] = library(getattr(world.adapter, _MAKERS[step.how]), request)
             world.live.append(step.group)
         elif isinstance(step, FreeGroup) and step.group in world.live:
             world.live.remove(step.group)
@@ -209,13 +166,13 @@ class Program:
                 del world.groups[step.group]
         elif isinstance(step, Query) and step.group in world.groups:
             return self._query(step.group)
-        elif isinstance(step, Train) and self.rank in (members := self._members(step.group)):
-            seed = sum(self.key) + index
+        elif isinstance(step, Train) and self.rank in (members := self.calls.members(step.group)):
+            seed = sum(self.calls.key) + index
             return train(world.groups[step.group], members, self.rank, step.dtype, seed, world.device)
         return []
 
     def _query(self, group: int) -> list[m.Violation]:
-        members, asked = self._members(group), self.world.groups[group]
+        members, asked = self.calls.members(group), self.world.groups[group]
         rank = library(asked.rank)
         actual = None if rank is None else (rank, library(asked.size))
         expected = (members.index(self.rank), len(members)) if self.rank in members else None
@@ -226,89 +183,3 @@ class Program:
         )
         text = f"rank {self.rank} is told that it is {told} in the group {list(members)}, expected {true}"
         return [m.Violation("groups.identity", text)]
-
-    def _prepare(self, index: int, call: Call, members: tuple[int, ...]) -> AnyCall:
-        rank = members.index(self.rank) if self.rank in members else 0
-        clause = "groups.isolated" if call.thread else "async.independent" if self._crowded(call) else ""
-        made = as_made_by(call, rank, len(members))
-        device = torch.device("cpu") if call.trial == "misplaced" else self.world.device
-        part = RankCall(made, members, rank, self.rank, (*self.key, index), device, clause)
-        if call.trial in ("producer", "consumer", "freed"):
-            return FreeingCall(part) if call.trial == "freed" else StreamCall(part)
-        if not APIS[call.api].has_tensors:
-            return ObjectCall(part)
-        if has_gradient(call):
-            return GradientCall(part, self.world.adapter.capabilities.gradient_scale(call.op, len(members)))
-        return CheckedCall(part)
-
-    def _crowded(self, call: Call) -> bool:
-        return bool(self.flights) or (call.handle > 0 and self.several_handles)
-
-    def _call(self, index: int, call: Call) -> m.Outcome | None:
-        members = self._members(call.group)
-        if self.world.left and self.world.adapter.capabilities.serial_after_shutdown:
-            members, call = (self.rank,), replace(call, root=0)
-        if self.rank not in members and not call.outsiders:
-            return None
-        flight = _InFlight(
-            m.Outcome(index), self._prepare(index, call, members), self.world.groups[call.group]
-        )
-        if self.rank not in members:
-            return self._call_as_non_member(flight)
-        watched = self.disruptive and bytes_of(call, len(members)) >= 2**22
-        freeze = (lambda: self.send(m.Frozen())) if self.command.freeze else None
-        with self.world.transfers.watch(freeze) if watched else contextlib.nullcontext():
-            flight.outcome.start = time.monotonic()
-            try:
-                flight.result = flight.checked.start(flight.group)
-            except Raised as raised:
-                return self._fail(flight, raised)
-        if call.mode == "async" and call.handle:
-            self.flights[call.handle] = flight
-            return None
-        return self._finish(flight, "wait" if call.mode == "async" else "")
-
-    def _call_as_non_member(self, flight: _InFlight) -> m.Outcome:
-        """A non-member's call may raise or do nothing."""
-        with contextlib.suppress(Raised):
-            result = flight.checked.start(flight.group)
-            if flight.checked.request.asynchronous:
-                library(result.wait)
-        flight.outcome.violations = flight.checked.touched("groups.outsiders")
-        return flight.outcome
-
-    def _finish(self, flight: _InFlight, how: str) -> m.Outcome:
-        outcome, checked, returned = flight.outcome, flight.checked, flight.result
-        timeout_scale = self.command.timeout_scale
-        try:
-            if how:
-                snapshot = checked.snapshot if self.world.device.type == "cpu" else list
-                returned = wait_for(flight.result, how, self.rank, snapshot, timeout_scale, outcome)
-            outcome.end = time.monotonic()
-            swallows = self.world.adapter.capabilities.fault_model == "swallows"
-            if swallows and (hidden := library(flight.group.error)) is not None:
-                raise Raised(hidden)
-            outcome.violations += checked.finish(returned)
-        except Raised as raised:
-            raised.midway = True
-            return self._fail(flight, raised)
-        outcome.digest, outcome.allocated = checked.digest, checked.allocated
-        if how == "twice":
-            harm = wait_again(flight.result, self.rank, checked.written_since, timeout_scale)
-            outcome.violations += harm
-            self.stuck |= bool(harm)
-        elif not outcome.violations:
-            run, size = self.command, checked.size
-            self.world.finished.keep(
-                FinishedCall(run.case, run.seed, outcome.step, checked.written_since, size, outcome.end)
-            )
-        return outcome
-
-    def _fail(self, flight: _InFlight, raised: Raised) -> m.Outcome:
-        outcome = flight.outcome
-        outcome.end = time.monotonic()
-        note_error(outcome, raised, self.world.adapter.is_disconnection)
-        outcome.violations += raised.violations + flight.checked.touched("refusal.untouched")
-        if outcome.disconnection or self.command.persist:
-            self.world.abandoned.append(flight.checked)
-        return outcome

@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from conformance.rank.guarded_tensor import ALLOCATIONS
+from conformance.rank.memory import ALLOCATIONS
 
 
 def count_resources() -> dict[str, int]:

@@ -3,12 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from conformance.adapter.interface import Handle
 from conformance.data.elements import Array, identical
 from conformance.protocol.messages import Outcome, Violation
-from conformance.rank.library import Raised, error_text, library
+from conformance.rank.library import Raised, error_text, lacking, library
 
 
 def wait_for(
@@ -20,18 +22,27 @@ def wait_for(
     outcome: Outcome,
 ) -> Any:
     """Return what the call returned, and add to `outcome` the clauses that the handle broke."""
-    early = None
+    early, clause, problem = None, "", ""
     if how in _BEFORE_WAIT:
         clause, observe = _BEFORE_WAIT[how]
         try:
             problem = observe(handle, timeout_scale)
         except Raised as raised:
+            if raised.absent:
+                raise
             problem = f"cannot be used so: {error_text(raised.error)}"
-        if problem:
-            outcome.violations.append(Violation(clause, f"rank {rank}'s handle {problem}"))
-        else:
-            early = snapshot()
-    returned = library(handle.wait)
+        early = None if problem else snapshot()
+    try:
+        returned = library(handle.wait)
+    except Raised:
+        # A future may fail with its call. One that succeeds has passed the data off as good.
+        if how == "future" and not problem:
+            outcome.violations.append(
+                Violation("async.result", f"rank {rank}'s future succeeded, but its call failed")
+            )
+        raise
+    if problem and clause:
+        outcome.violations.append(Violation(clause, f"rank {rank}'s handle {problem}"))
     if early is not None and returned is None and not all(map(identical, early, snapshot())):
         text = f"rank {rank}'s output changed after its {how} said it was over"
         outcome.violations.append(Violation("async.result", text))
@@ -86,8 +97,24 @@ def _callback(handle: Handle, timeout_scale: float) -> str:
     return "" if called.wait(2 * timeout_scale) else f"ran no callback within {2 * timeout_scale:g} s"
 
 
+def _timed(seconds: float, handle: Handle, timeout_scale: float) -> str:
+    try:
+        return (
+            ""
+            if library(handle.wait_for, timedelta(seconds=seconds * timeout_scale))
+            else "timed out too soon"
+        )
+    except Raised as raised:
+        if isinstance(raised.error, NotImplementedError):
+            raise lacking("wait with a timeout") from None
+        raise
+
+
+#: For each way to wait: the advisory clause that it tests, and what is done before the plain wait.
 _BEFORE_WAIT: dict[str, tuple[str, Callable[[Handle, float], str]]] = {
     "poll": ("async.polling", _poll),
     "future": ("async.future", _future),
     "callback": ("async.future", _callback),
+    "timeout": ("async.timeout", partial(_timed, 10)),
+    "short": ("", partial(_timed, 0.01)),
 }

@@ -126,7 +126,7 @@ def build_record(
         bool(excuses),
         problems[0].clause if problems else None,
         advisories,
-        _message(case, judgement, problems + judgement.advisories),
+        "\n".join([_message(case, judgement, problems + judgement.advisories), *result.remarks]),
         round(seconds, 5),
         topic=topic_of(case),
         axes=axes if axes["op"] != case.op else {name: value for name, value in axes.items() if name != "op"},

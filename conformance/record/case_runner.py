@@ -6,6 +6,7 @@ import msgspec
 
 from conformance.execute.executor import Executor
 from conformance.execute.giving_up import GivingUp
+from conformance.execute.shrink import PROGRAMS, shrink, what_it_needs, worth_shrinking
 from conformance.execute.warm_ranks import Result
 from conformance.judge.judgement import Judgement, Problem
 from conformance.record.case_record import build_record, diagnoses
@@ -31,21 +32,27 @@ class CaseRunner:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
         self._giving_up = GivingUp()
+        self._shrinks = 0
 
     def run(self, case: Case, seed: int, following: tuple[Case, int] | None = None) -> FinishedCase:
         """`following` is the case and seed that will run next."""
         executor, start = self.executor, time.monotonic()
         examples: list[Problem] = []
+        smallest = None
         if reason := self._why_not_run(case):
             result = Result(case, Judgement(skipped=reason))
         elif case.steps:
             result = executor.run(case, seed)
+            smallest = self._shrunk(result, seed)
         else:
             # Hypothesis takes a while to import, and most runs of a few cases have no search.
             from conformance.execute.search import Search
 
             found = Search(executor, case, seed).run()
             result, seed, examples = found.result, found.seed, found.problems
+            smallest = result.case if examples else None
+            if examples and len(result.case.calls) > 1:
+                smallest = self._shrunk(result, seed, always=True) or smallest
         seconds = time.monotonic() - start
         if not following:
             executor.ranks.check_late()
@@ -59,7 +66,8 @@ class CaseRunner:
                 {*record.broken, *(each.clause for each in examples)}, key=SEVERITY.__getitem__
             )
             record.signs = sorted({*record.signs, *diagnoses(examples)})
-            record.counterexample = msgspec.json.decode(msgspec.json.encode(result.case))
+        if smallest:
+            record.counterexample = msgspec.json.decode(msgspec.json.encode(smallest))
         left_out = bool(reason) and reason == self._giving_up.reason(case)
         # A trial's hang is counted with the call's own cases.
         own = not result.judgement.problems or not result.judgement.problems[0].elsewhere
@@ -67,6 +75,20 @@ class CaseRunner:
         return FinishedCase(
             record, executor.known.matching(case) if case.steps else [], excusing, gave_up, left_out, late
         )
+
+    def _shrunk(self, result: Result, seed: int, always: bool = False) -> Case | None:
+        """The few steps that a program's unexpected failure needs. Its message then names them."""
+        problems = self.executor.known.unexcused(result.case, result.judgement)
+        if (
+            not problems
+            or not worth_shrinking(result, problems[0])
+            or not (always or self._shrinks < PROGRAMS)
+        ):
+            return None
+        self._shrinks += 1
+        if smallest := shrink(self.executor, result, problems[0], seed):
+            result.remarks.append(what_it_needs(smallest, problems[0]))
+        return smallest
 
     def _late_records(self, current: Result, seed: int) -> list[CaseRecord]:
         """A second record for each earlier case that went wrong after it was recorded."""

@@ -6,9 +6,11 @@ from pathlib import Path
 import msgspec
 
 from conformance.errors import UsageError
+from conformance.generate.buffers import why_no_program
 from conformance.generate.calls import why_invalid
 from conformance.spec.axes import CALL_AXES, WORLD, Call
-from conformance.spec.case import MAX_WORLD, Case, Fault, FormWorld, MakeGroup
+from conformance.spec.case import MAX_WORLD, Case, Fault, FormWorld, MakeGroup, Tolerate
+from conformance.spec.clauses import CLAUSES
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.faults import FAULTS
 from conformance.suite import catalog
@@ -16,7 +18,7 @@ from reports.reading.files import ResultsError, read
 from reports.records import FAILING
 
 _MAX_BYTES = 2**20
-_MAX_STEPS = 2000
+_MAX_STEPS = 5000
 
 
 class Saved(msgspec.Struct):
@@ -48,6 +50,8 @@ def read_counterexample(path: Path) -> Saved:
     for index in range(len(case.steps)):
         if problem := _why_invalid(case, index):
             raise UsageError(f"{path}, step {index}: {problem}")
+    if misuse := why_no_program(case):
+        raise UsageError(f"{path}, step {misuse[0]}: {misuse[1]}")
     return saved
 
 
@@ -62,6 +66,8 @@ def _why_invalid(case: Case, index: int) -> str | None:
         step.processes and all(0 <= each < MAX_WORLD for each in step.processes)
     ):
         return "these are no processes"
+    if isinstance(step, Tolerate) and (step.clause not in CLAUSES or CLAUSES[step.clause].required):
+        return f"there is no advisory clause {step.clause!r}"
     if not isinstance(step, Call):
         return None
     if step.group not in {WORLD, *(each.group for each in case.steps[:index] if isinstance(each, MakeGroup))}:

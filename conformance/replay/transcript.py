@@ -6,21 +6,22 @@ from textwrap import indent
 from msgspec.structs import fields
 
 from conformance.record.case_record import headline
-from conformance.spec.case import Case
+from conformance.spec.case import NO_OP, Case
 from conformance.spec.clauses import CLAUSES
 from reports.records import CaseRecord
 from reports.text import printable
 
 
 def _steps(case: Case) -> Iterator[str]:
-    for index, step in enumerate(case.steps[:60]):
+    steps = [(index, step) for index, step in enumerate(case.steps) if step != NO_OP]
+    for index, step in steps[:60]:
         default = {field.name: field.default for field in fields(step)}
         shown = [
             f"{name}={getattr(step, name)!r}" for name in default if getattr(step, name) != default[name]
         ]
         yield f"  {index}: {type(step).__name__}({', '.join(shown)})"
-    if len(case.steps) > 60:
-        yield f"  and {len(case.steps) - 60} more"
+    if len(steps) > 60:
+        yield f"  and {len(steps) - 60} more"
 
 
 def transcript(case: Case, record: CaseRecord) -> str:

@@ -12,17 +12,19 @@ class Api(NamedTuple):
     has_tensors: bool = True
     #: Backward is the `adjoint` over the losses of all ranks, or `local` to this rank's loss.
     gradient: Literal["", "adjoint", "local"] = ""
+    #: It returns before the call is over, with results that wait for it when they are first used.
+    lazy: bool = False
 
 
 APIS = {
     "plain": Api(has_async=True),
     "object": Api("objects", has_tensors=False),
-    "functional": Api("functional", returns=True, has_async=True),
+    "functional": Api("functional", returns=True, has_async=True, lazy=True),
     "autograd": Api("gradients", returns=True, gradient="adjoint"),
-    "autograd_functional": Api("gradients", returns=True, gradient="adjoint"),
+    "autograd_functional": Api("gradients", returns=True, gradient="adjoint", lazy=True),
     "autograd_local": Api("gradients", returns=True, gradient="local"),
 }
 RETURNING_APIS = tuple(name for name, api in APIS.items() if api.returns)
-#: Those that also take lists of tensors, and those that also have coalesced calls.
+#: Those that also take lists of tensors, and torch's functional collectives.
 LIST_APIS = ("autograd", "autograd_local")
-COALESCING_APIS = ("functional", "autograd_functional")
+FUNCTIONAL_APIS = ("functional", "autograd_functional")

@@ -6,7 +6,7 @@ and the report's pivots are all read off that row.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec import Struct
@@ -15,8 +15,9 @@ from conformance.spec.apis import APIS
 from conformance.spec.clauses import DEVICE_TRIALS
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.collectives.plan import Collective
-from conformance.spec.dtypes import DTYPES, OBJECTS, OPERATORS, VALUES
-from conformance.spec.layouts import LAYOUTS, is_layout
+from conformance.spec.contexts import CONTEXTS
+from conformance.spec.dtypes import ADDED_VALUES, DTYPES, OBJECTS, OPERATORS, VALUES
+from conformance.spec.layouts import LAYOUTS, NEGATED, is_layout
 from conformance.spec.sizes import is_size
 
 WORLD = 0
@@ -59,6 +60,26 @@ class Call(BaseStep, frozen=True):
     misuse: str = ""
     #: The accelerator behaviour that it tests: one of `clauses.DEVICE_TRIALS`.
     trial: str = ""
+    #: How a list of tensors lies in memory: `separate`; in one buffer, `packed`, `gapped` or `reversed`; or
+    #: packed, with the rank's single tensor as its `own` entry of the list.
+    views: str = "separate"
+    #: One of `CONTEXTS`.
+    context: str = "default"
+    #: What happens to a functional result before it is waited for: nothing (`waited`); it is `viewed` or
+    #: `pickled`; or its input is overwritten (`spoiled`).
+    use: str = "waited"
+    #: The optional argument that an object call is given: `device` or `batch`.
+    option: str = "none"
+    #: In a `Stretch`, neighbouring calls are made inside one coalescing `block`, or one that is `abandoned` by an
+    #: exception; or are `fused` into one coalesced call.
+    joined: str = "alone"
+    #: The live buffers that hold its inputs and its outputs. Without a name, they are new.
+    inputs: str = ""
+    outputs: str = ""
+    #: Its input is not refilled: it is the result that an earlier call of this `Stretch` left in that buffer.
+    chained: bool = False
+    #: The step whose input values it has too. Its result must then have the same bits.
+    like: int | None = None
 
     @property
     def collective(self) -> Collective:
@@ -86,6 +107,10 @@ class Axis:
     declarable: bool = False
     #: `--script` can write a call in which it is not at its default.
     scripted: bool = True
+    #: Records and known failures have it only where it is not at its default.
+    sparse: bool = False
+    #: Values that came after the first release. `*` in a declaration leaves them out, so that it means what it meant.
+    added: tuple[str, ...] = ()
 
     @cached_property
     def default(self) -> Any:
@@ -96,21 +121,42 @@ class Axis:
 
 
 _FORMS = tuple(dict.fromkeys(form for collective in COLLECTIVES.values() for form in collective.forms))
+_ADDED_FORMS = tuple(name for each in COLLECTIVES.values() for name, form in each.forms.items() if form.added)
+_OPTIONAL = tuple(name for name, collective in COLLECTIVES.items() if collective.optional)
 _LAYOUTS = (*LAYOUTS, "free")
+_MADE = ("split", "shrunk")
+_rare = partial(Axis, declarable=True, sparse=True)
 
 #: In the order in which ids spell them.
 _AXES = (
-    Axis("op", (*COLLECTIVES, "data_parallel"), prefix=None, declarable=True),
-    Axis("form", _FORMS, declarable=True),
+    Axis("op", (*COLLECTIVES, "data_parallel"), prefix=None, declarable=True, added=_OPTIONAL),
+    Axis("form", _FORMS, declarable=True, added=_ADDED_FORMS),
     Axis("api", tuple(APIS), declarable=True),
     Axis("operator", OPERATORS, lambda call: call.collective.reduces, always=True, declarable=True),
     Axis("dtype", tuple(DTYPES), lambda call: call.has_tensors, always=True, declarable=True),
     Axis("size", (), lambda call: call.has_tensors, is_size),
-    Axis("layout", _LAYOUTS, lambda call: call.has_tensors, is_layout, declarable=True),
+    Axis("layout", _LAYOUTS, lambda call: call.has_tensors, is_layout, declarable=True, added=(NEGATED,)),
     Axis("side", ("both", "inputs", "outputs"), lambda call: call.layout != "contiguous"),
     Axis("on", ("all", "first", "last"), lambda call: call.layout != "contiguous", prefix="on_"),
     Axis("upstream", _LAYOUTS, lambda call: APIS[call.api].gradient, is_layout, "upstream_", declarable=True),
-    Axis("values", (*VALUES, *OBJECTS), lambda call: call.collective.has_data, declarable=True),
+    Axis(
+        "values", (*VALUES, *ADDED_VALUES, *OBJECTS), lambda call: call.collective.has_data, declarable=True
+    ),
+    _rare(
+        "views",
+        ("separate", "packed", "gapped", "reversed", "own"),
+        lambda call: call.has_tensors,
+        prefix="views_",
+    ),
+    _rare(
+        "context",
+        tuple(CONTEXTS),
+        lambda call: call.has_tensors and not APIS[call.api].gradient,
+        prefix="in_",
+    ),
+    _rare("use", ("waited", "viewed", "pickled", "spoiled"), lambda call: APIS[call.api].lazy),
+    _rare("option", ("none", "device", "batch"), lambda call: not APIS[call.api].has_tensors, prefix="with_"),
+    _rare("joined", ("alone", "block", "abandoned", "fused"), lambda call: call.has_tensors, prefix=None),
     Axis("root", (), lambda call: call.collective.rooted, str.isdigit, "root"),
     Axis("mode", ("blocking", "async"), declarable=True),
     Axis("addressing", ("global", "local", "implicit")),
@@ -123,7 +169,13 @@ _AXES = (
     Axis("trial", tuple(DEVICE_TRIALS), lambda call: call.trial, prefix=None, scripted=False),
     # These two follow from the size and from the group.
     Axis("shape", ("ordinary", "scalar", "empty"), prefix=None, declarable=True),
-    Axis("scope", ("world", "sub", "duplicate", "members_only"), prefix=None, declarable=True),
+    Axis(
+        "scope",
+        ("world", "sub", "duplicate", "members_only", *_MADE),
+        prefix=None,
+        declarable=True,
+        added=_MADE,
+    ),
 )
 AXES = {axis.name: axis for axis in _AXES}
 CALL_AXES = tuple(axis for axis in _AXES if axis.name in Call.__struct_fields__)

@@ -16,7 +16,9 @@ MAX_WORLD = 2**16
 
 class Wait(BaseStep, frozen=True):
     handle: int
-    how: Literal["wait", "twice", "poll", "future", "callback"] = "wait"
+    #: `timeout` first waits with a generous timeout, and `short` with one that a late peer outlasts. `drop`
+    #: lets go of the handle instead, and watches the outputs.
+    how: Literal["wait", "twice", "poll", "future", "callback", "timeout", "short", "drop"] = "wait"
 
 
 class Pause(BaseStep, frozen=True):
@@ -31,6 +33,8 @@ class MakeGroup(BaseStep, frozen=True):
     ranks: tuple[int, ...]
     parent: int = WORLD
     members_only: bool = False
+    #: Made anew; `split` from its parent; or its parent `shrunk`, which only the members do.
+    how: Literal["new", "split", "shrunk"] = "new"
 
 
 class FreeGroup(BaseStep, frozen=True):
@@ -84,10 +88,39 @@ class CountResources(BaseStep, frozen=True, tag="census"):
     """Count what each rank holds. The first count is the baseline, and a later one must not be far above it."""
 
 
+class Allocate(BaseStep, frozen=True):
+    """Make a live buffer, large enough for every call that names it. One of that name is dropped first."""
+
+    buffer: str
+    #: Only these ranks do it; by default all.
+    ranks: tuple[int, ...] = ()
+    #: It gets the address of the buffer that it replaces, as it would from a caching allocator.
+    same_address: bool = False
+
+
+class Stretch(BaseStep, frozen=True):
+    """Prepare the buffers of all calls up to the next `Check`. They then run back to back, unchecked."""
+
+
+class Check(BaseStep, frozen=True):
+    """Check the buffers of the calls since `Stretch`."""
+
+
+class Tolerate(BaseStep, frozen=True):
+    """What follows is not promised by libraries, so a hang or a crash breaks only this advisory clause."""
+
+    clause: str
+    #: So do wrong data and errors. Otherwise errors are allowed, and wrong data is not.
+    entirely: bool = False
+
+
 Step = (
     Call
     | Wait
     | Pause
+    | Allocate
+    | Stretch
+    | Check
     | MakeGroup
     | FreeGroup
     | Query
@@ -97,7 +130,10 @@ Step = (
     | FormWorld
     | Leave
     | CountResources
+    | Tolerate
 )
+#: Stands in for a step that is left out. Removing it would change the later steps' inputs, which their index seeds.
+NO_OP = Pause(-1, 0)
 
 
 class Case(Struct, frozen=True, omit_defaults=True):

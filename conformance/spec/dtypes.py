@@ -59,6 +59,8 @@ OPERATORS = ("sum", "product", "min", "max", "avg", *BITWISE, "premul")
 PREMUL_FACTOR = 0.25
 
 VALUES = ("exact", "random", "extremes", "zeros", "denormals", "inf", "nan")
+#: NaNs of either sign; and whole numbers so small that a chain of three sums is exact.
+ADDED_VALUES = ("signed_nan", "whole")
 #: The `values` of the object collectives.
 OBJECTS = ("integer", "bigint", "real", "flag", "text", "nested", "tensor", "lopsided")
 
@@ -78,6 +80,13 @@ def has_values(dtype: DType, operator: str, values: str) -> bool:
     """Whether the kind of values exists in this dtype, and has one right answer under the operator."""
     if values == "exact":
         return True
+    if values in ADDED_VALUES:
+        return (
+            dtype.kind == "float"
+            and dtype.has_infinity
+            and not dtype.part
+            and operator not in ("product", *BITWISE)
+        )
     if dtype.kind in ("bool", "opaque") or (dtype.part and operator == "product"):
         return False
     if dtype.part and operator in ("avg", "premul"):

@@ -1,7 +1,7 @@
 """The shapes of sub-groups."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from conformance.spec.case import MakeGroup
 
@@ -13,7 +13,7 @@ class GroupShape(NamedTuple):
     min_world: int
 
 
-def _one(ranks: Callable[[int], range | tuple[int, ...]], min_world: int, **how: bool) -> GroupShape:
+def _one(ranks: Callable[[int], range | tuple[int, ...]], min_world: int, **how: Any) -> GroupShape:
     return GroupShape(lambda world: (MakeGroup(1, tuple(ranks(world)), **how),), min_world)
 
 
@@ -25,6 +25,8 @@ GROUP_SHAPES: dict[str, GroupShape] = {
     "strided": _one(lambda world: range((world + 1) % 2, world, 2), 3),
     "unsorted": _one(lambda world: (world - 1, 0, *range(2, world - 1)), 3),
     "members": _one(lambda world: range(1, world), 3, members_only=True),
+    "split": _one(lambda world: range(1, world), 3, how="split"),
+    "shrunk": _one(lambda world: range(1, world), 3, how="shrunk"),
     "overlapping": GroupShape(
         lambda world: (MakeGroup(1, tuple(range(world - 1))), MakeGroup(2, tuple(range(1, world)))), 3
     ),

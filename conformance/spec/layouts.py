@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     permutes: bool = False
 
 
-CONJUGATE = "conjugate"
+CONJUGATE, NEGATED = "conjugate", "negated"
 LAYOUTS: dict[str, Layout] = {
     "contiguous": Layout(lambda shape: Strides(_dense(shape))),
     # x[3:]; an odd offset also breaks any alignment that a library assumes.
@@ -57,7 +57,11 @@ LAYOUTS: dict[str, Layout] = {
     "expanded": Layout(_expanded, dims=2),
     # x.conj(), which only sets a flag: the storage holds the conjugates of the elements.
     CONJUGATE: Layout(lambda shape: Strides(_dense(shape))),
+    # The same for negation, as in x.conj().imag.
+    NEGATED: Layout(lambda shape: Strides(_dense(shape))),
 }
+#: Those that the covering and the searches draw on. Changing them would change which cases a profile holds.
+COVERED_LAYOUTS = tuple(name for name in LAYOUTS if name != NEGATED)
 
 #: `free.ORDER.GAPS.OFFSET`, with a digit for each dimension; what the search draws.
 _FREE = re.compile(r"free\.(\d{0,6})\.([1-9]{0,6})\.(\d{1,3})")

@@ -20,24 +20,10 @@ from conformance.spec.axes import Call
 from conformance.spec.case import MAX_WORLD, Case, Fault
 from conformance.spec.collectives import COLLECTIVES
 
+_ORDER = """values common groups handles threads timing buffers history frameworks functional objects gradients
+devices search misuse faults recovery"""
 #: In the order in which they run.
-TOPICS: dict[str, ModuleType] = {
-    name: import_module(f"conformance.suite.{name}")
-    for name in (
-        *(
-            "values",
-            "groups",
-            "handles",
-            "threads",
-            "timing",
-            "functional",
-            "objects",
-            "gradients",
-            "devices",
-        ),
-        *("search", "misuse", "faults", "recovery"),
-    )
-}
+TOPICS: dict[str, ModuleType] = {name: import_module(f"conformance.suite.{name}") for name in _ORDER.split()}
 SCENARIOS: dict[str, tuple[str, Scenario]] = {
     scenario.name: (topic, scenario) for topic, module in TOPICS.items() for scenario in module.SCENARIOS
 }
@@ -92,7 +78,8 @@ def costs_a_restart(case: Case, capabilities: Capabilities) -> bool:
 def _all_cases(options: Options, device: str) -> list[tuple[int, Case]]:
     """Each case with the level of its tier. Making them takes seconds, and a run selects from them more than once."""
     top = PROFILES.index(options.profile)
-    tiers = [Tier(level, device, options.world_sizes or WORLD_SIZES[level]) for level in range(top + 1)]
+    chosen = options.world_sizes
+    tiers = [Tier(level, device, chosen or WORLD_SIZES[level], bool(chosen)) for level in range(top + 1)]
     if options.sizes:
         return [(top, case) for case in TOPICS["values"].sized_cases(tiers[top], options.sizes)]
     return [(tier.level, case) for tier in tiers for module in TOPICS.values() for case in module.cases(tier)]

@@ -3,17 +3,30 @@
 from collections.abc import Iterator
 
 from conformance.generate.covering import Factor
+from conformance.generate.programs import on_group, own_world
 from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier, form_factor
-from conformance.spec.case import Case
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, Step
 from conformance.spec.collectives import COLLECTIVES
 from conformance.suite.values import DTYPE, LAYOUT, MODE, ON, OPERATOR, ROOT, SIZE
 
-SCENARIOS: tuple[Scenario, ...] = ()
+
+def _hop(world: int, shape: str) -> list[Step] | None:
+    """A functional send that mistakes its peer leaves a rank waiting, so it gets a world of its own."""
+    if not (placed := on_group(shape, world)):
+        return None
+    return [own_world(world), *placed[0], Call("sendrecv", "hop", "functional", group=placed[1])]
+
+
+HOP = Scenario("hop", {"group": ("head", "tail")}, _hop, "A functional send and receive on a sub-group.")
+SCENARIOS = (HOP,)
 
 _GROUP = Factor("group", ("world",), ("tail", "unsorted"))
 
 
 def cases(tier: Tier) -> Iterator[Case]:
+    if tier.level == DEFAULT:
+        yield from HOP.cases(tier, tier.near(4))
     for op in COLLECTIVES:
         if not (form := form_factor(op, "functional")):
             continue

@@ -9,7 +9,7 @@ from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier
 from conformance.spec.apis import APIS
 from conformance.spec.case import Case, Step, Train
 from conformance.spec.collectives import COLLECTIVES
-from conformance.spec.layouts import LAYOUTS
+from conformance.spec.layouts import COVERED_LAYOUTS
 from conformance.suite.values import ROOT
 
 _AXES = (
@@ -17,7 +17,7 @@ _AXES = (
     Factor("dtype", ("float32", "float64"), masking=("float16", "bfloat16", "complex64")),
     Factor("size", ("n30", "s3x5", "n1000"), masking=("n1", "scalar", "empty")),
     # Autograd hands on expanded gradients from a sum, transposed ones from a matmul, and slices from a cat.
-    Factor("upstream", ("contiguous", "offset"), masking=tuple(LAYOUTS)[2:]),
+    Factor("upstream", ("contiguous", "offset"), masking=COVERED_LAYOUTS[2:]),
     Factor("layout", ("contiguous",), masking=("transposed", "column")),
     Factor("values", ("exact",), ("zeros",)),
     Factor("group", ("world",), ("tail", "unsorted"), ("alone",)),

@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conformance.generate.programs import EVERY_OP, MIXED, series, usual
+from conformance.generate.programs import EVERY_OP, MIXED, own_world, series, stretch, usual
 from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
-from conformance.spec.case import Case, Pause, Step, Wait
+from conformance.spec.axes import Call
+from conformance.spec.case import Case, Fault, FreeGroup, MakeGroup, Pause, Step, Sync, Tolerate, Wait
 from conformance.spec.collectives import COLLECTIVES
 
 _SIZES = {
@@ -38,8 +39,37 @@ def _in_flight(world: int, op: str, count: str, sizes: str, order: str) -> list[
     return [Pause(world - 1, 0.01), *calls, *(Wait(handle) for handle in waits[order])] if calls else None
 
 
+def _mishandled(world: int, op: str, how: str) -> list[Step] | None:
+    """What programs do to a call in flight, though no library promises to bear it. One rank is late."""
+    form = "plain" if COLLECTIVES[op].point_to_point else ""
+    call = usual(op, world, 0, form=form, mode="async", handle=1)
+    if not call or world < 2:
+        return None
+    late, everyone = Pause(world - 1, 0.1), tuple(range(world))
+    steps: dict[str, list[Step]] = {
+        # The allreduce tells each rank that all have dropped theirs and given it time.
+        "dropped": [
+            Tolerate("async.dropped", True),
+            *stretch(late, call, Wait(1, "drop"), Call("allreduce")),
+        ],
+        "impatient": [Tolerate("async.timeout"), late, call, Wait(1, "short")],
+        "destroyed": [
+            *(MakeGroup(1, everyone), Tolerate("groups.in_flight")),
+            *(late, replace(call, group=1), FreeGroup(1), Wait(1)),
+        ],
+        "failing": [call, Wait(1), Fault("kill", (0,), "pending"), call, Wait(1, "future"), Sync()],
+    }
+    return [own_world(world), *steps[how]]
+
+
+MISHANDLED = Scenario(
+    "mishandled",
+    {"op": EVERY_OP, "wait": ("dropped", "impatient", "destroyed", "failing")},
+    _mishandled,
+    "A handle is dropped, times out or loses its group; or its future's call fails.",
+)
 HANDLE = Scenario(
-    "handle", {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback")}, _handle
+    "handle", {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback", "timeout")}, _handle
 )
 IN_FLIGHT = Scenario(
     "inflight",
@@ -51,7 +81,7 @@ IN_FLIGHT = Scenario(
     },
     _in_flight,
 )
-SCENARIOS = (HANDLE, IN_FLIGHT)
+SCENARIOS = (HANDLE, IN_FLIGHT, MISHANDLED)
 
 
 def cases(tier: Tier) -> Iterator[Case]:
@@ -61,10 +91,14 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from IN_FLIGHT.cases(tier, tier.near(3), count=["10"], sizes=["same"], wait=["backward"])
         yield from IN_FLIGHT.cases(tier, tier.near(2), count=["10"], sizes=["same"], wait=["forward"])
     elif tier.level == DEFAULT:
+        yield from MISHANDLED.cases(
+            tier, tier.near(2), op=["allreduce", "allgather", "broadcast", "sendrecv"]
+        )
         yield from IN_FLIGHT.cases(tier, tier.near(2), count=["2", "10"], sizes=["same", "varied"])
         yield from IN_FLIGHT.cases(tier, tier.near(4), count=["10"], wait=["shuffled"])
         yield from IN_FLIGHT.cases(tier, tier.near(2), count=["70"], sizes=["same"], wait=["shuffled"])
     else:
         yield from HANDLE.cases(tier, tier.worlds)
+        yield from MISHANDLED.cases(tier, tier.near(3))
         yield from IN_FLIGHT.cases(tier, tier.near(2, 3, 8), count=["2", "10", "70"])
         yield from IN_FLIGHT.cases(tier, tier.near(3), count=["300"], sizes=["same"])

@@ -17,6 +17,7 @@ _AXES = (
     Factor("group", ("world",), ("tail", "unsorted")),
     ROOT,
 )
+_OPTIONS = {"broadcast": ("device",), "sendrecv": ("device", "batch")}
 
 
 def cases(tier: Tier) -> Iterator[Case]:
@@ -30,3 +31,6 @@ def cases(tier: Tier) -> Iterator[Case]:
             )
         else:
             yield from calls.cases(calls.pairwise())
+        for option in _OPTIONS.get(op, ()) if tier.level == DEFAULT else ():
+            calls = CallSpace(op, tier, _AXES, api="object", option=option)
+            yield from calls.cases(calls.spread("group", "root"), calls.spread("values"))

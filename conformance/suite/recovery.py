@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from conformance.generate.programs import core_calls, series
+from conformance.generate.programs import DATA_OPS, core_calls, series
 from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.axes import Call
 from conformance.spec.case import Case, CountResources, Fault, FormWorld, Leave, Step, Sync
@@ -90,7 +90,7 @@ CONTRACT = Scenario(
     _contract,
 )
 CYCLING = Scenario("cycles", {"style": STYLES, "fault": ("none", "kill")}, _cycles)
-PINNED = Scenario("pinned", {"op": ("allreduce", "broadcast"), "mode": ("blocking", "async")}, _pinned)
+PINNED = Scenario("pinned", {"op": DATA_OPS, "mode": ("blocking", "async")}, _pinned)
 SCENARIOS = (RECOVERY, CONTRACT, CYCLING, PINNED)
 
 
@@ -107,8 +107,10 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from RECOVERY.cases(tier, three, fault=["skip"], recovery=["same"])
         yield from CONTRACT.cases(tier, three)
         yield from CYCLING.cases(tier, tier.near(2))
-        yield from PINNED.cases(tier, tier.near(2))
+        yield from PINNED.cases(tier, tier.near(2), op=["allreduce", "broadcast"])
+        yield from PINNED.cases(tier, tier.near(2), mode=["async"])
     else:
         yield from RECOVERY.cases(tier, tier.near(2, 3, 4))
         yield from CONTRACT.cases(tier, tier.near(2, 4, 8))
         yield from CYCLING.cases(tier, three)
+        yield from PINNED.cases(tier, three)

@@ -1,4 +1,4 @@
-"""Hypothesis searches: single calls with free shapes and strides, whole programs, and schedules of faults.
+"""Hypothesis searches: calls with free shapes and strides, programs, live buffers, and schedules of faults.
 
 A search is one case with no steps of its own. `deep` ones explore with a fresh seed, which is recorded.
 """
@@ -17,7 +17,7 @@ def _search(world: int, op: str, depth: str) -> list[Step] | None:
 
 
 SEARCH = Scenario(
-    "search", {"op": (*_CALLS, "programs", "schedules"), "depth": ("brief", "fixed", "deep")}, _search
+    "search", {"op": (*_CALLS, "programs", "live", "schedules"), "depth": ("brief", "fixed", "deep")}, _search
 )
 SCENARIOS = (SEARCH,)
 
@@ -28,5 +28,6 @@ def cases(tier: Tier) -> Iterator[Case]:
     elif tier.level == DEFAULT:
         yield from SEARCH.cases(tier, tier.near(3), op=_CALLS, depth=["fixed"])
         yield from SEARCH.cases(tier, tier.near(2, 4), op=["programs"], depth=["fixed"])
+        yield from SEARCH.cases(tier, tier.near(3), op=["live"], depth=["fixed"])
     else:
         yield from SEARCH.cases(tier, tier.near(3, 5), depth=["deep"])

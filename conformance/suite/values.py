@@ -8,7 +8,7 @@ from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier
 from conformance.spec.case import Case
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.dtypes import DTYPES, OPERATORS, VALUES
-from conformance.spec.layouts import LAYOUTS
+from conformance.spec.layouts import COVERED_LAYOUTS
 from conformance.spec.sizes import around, size_of_bytes
 
 SCENARIOS: tuple[Scenario, ...] = ()
@@ -25,7 +25,7 @@ SIZE = Factor(
     costly=("n2", "n3", "64kib_more"),
     masking=("n1", "scalar", "empty", "s3x0"),
 )
-LAYOUT = Factor("layout", ("contiguous", "offset"), masking=tuple(LAYOUTS)[2:])
+LAYOUT = Factor("layout", ("contiguous", "offset"), masking=COVERED_LAYOUTS[2:])
 SIDE = Factor("side", ("both", "inputs", "outputs"))
 ON = Factor("on", ("all", "first", "last"))
 KIND = Factor("values", VALUES[:2], VALUES[2:])
@@ -92,6 +92,14 @@ def cases(tier: Tier) -> Iterator[Case]:
             arithmetic = CallSpace(op, few_ranks, [OPERATOR, DTYPE, KIND], size="n1000")
             thorough = op == "allreduce" or tier.level != DEFAULT
             yield from arithmetic.cases(arithmetic.spread("operator", "dtype", "values" if thorough else ""))
+            signed = CallSpace(
+                op,
+                few_ranks,
+                [OPERATOR, Factor("dtype", ("float32", "bfloat16", "float16", "float64"))],
+                size="n1000",
+                values="signed_nan",
+            )
+            yield from signed.cases(signed.spread("operator", "dtype"))
         if collective.has_data:
             yield from _ladder(op, tier, few_ranks)
 

@@ -18,6 +18,7 @@ from correct.work import Work
 
 from conformance import ANY, Adapter, Capabilities, Refusal, Support
 from conformance.adapter.capabilities import Promise
+from conformance.spec.axes import DECLARABLE
 
 
 class Parts(NamedTuple):
@@ -39,9 +40,7 @@ class Parts(NamedTuple):
 class Reference(Adapter):
     parts = Parts()
     capabilities = Capabilities(
-        supports=(
-            Support(**dict.fromkeys(Support.__struct_fields__, ANY) | {"op": (*ANY, "scan", "exscan")}),
-        ),
+        supports=(Support(**{axis: (*ANY, *values) for axis, values in DECLARABLE.items()}),),
         refuses=(Refusal(dtype=("complex32", "complex64", "complex128"), operator=("min", "max")),),
         promises=get_args(Promise),
         fault_model="raises",
@@ -108,6 +107,11 @@ class Reference(Adapter):
 
     def new_group(self, request):
         return self.open_group(tuple(request.ranks), request.timeout.total_seconds())
+
+    def split_group(self, request):
+        return self.new_group(request)
+
+    shrink_group = split_group
 
     def free_group(self, group):
         group.free()

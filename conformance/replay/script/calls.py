@@ -1,24 +1,36 @@
 """The lines of a script for one call: its data, the call itself, and its checks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import accumulate
 from math import prod
 
 import numpy as np
 
 from conformance.data.elements import Array, decode
+from conformance.data.programs import streams_of
 from conformance.data.reference import Reference, adjoint
-from conformance.data.streams import cycle, input_streams, upstream_streams
+from conformance.data.streams import cycle, upstream_streams
 from conformance.data.tolerance import gradient_bound, reduction_bound
 from conformance.errors import UsageError
-from conformance.generate.calls import form_of, has_gradient, layout_of, method_of, operator_of, plan_of
+from conformance.generate.buffers import slots_of_side, source_of
+from conformance.generate.calls import (
+    form_of,
+    has_gradient,
+    layout_of,
+    method_of,
+    operator_of,
+    plan_of,
+    works_in_place,
+)
 from conformance.generate.keys import case_key
 from conformance.replay.script.writer import Writer
 from conformance.spec.apis import APIS, RETURNING_APIS
 from conformance.spec.axes import WORLD, Call
 from conformance.spec.collectives.plan import Buffer, Plan
+from conformance.spec.contexts import CONTEXTS
 from conformance.spec.dtypes import BITWISE, PREMUL_FACTOR, DType
-from conformance.spec.layouts import CONJUGATE, place
+from conformance.spec.layouts import CONJUGATE, NEGATED, place
 
 
 def _literal(numbers: Array, dtype: DType, period: int = 0) -> str:
@@ -37,10 +49,12 @@ class CallWriter:
         self.members = writer.members(call.group)
         self.size = len(self.members)
         self.key = (*case_key(writer.seed, writer.case.id), index)
-        self.streams = input_streams(call, self.size, self.key)
+        self.streams = streams_of(writer.case.steps, index, self.size, self.key[:-1])
         self.reference, self.dtype = Reference(self.streams), self.streams.dtype
         self.plans = [plan_of(call, rank, self.size) for rank in range(self.size)]
         self.returns = call.api in RETURNING_APIS
+        #: A later call works in place on its result.
+        self.superseded = False
         #: Variables carry the step's number only where there are several calls.
         self.n = str(index) if len(writer.case.calls) > 1 else ""
 
@@ -53,7 +67,7 @@ class CallWriter:
             if layout == "contiguous"
             else f", strides={strides}" + (f", offset={offset}" if offset else "")
         )
-        lazily = ".conj_physical_().conj()" if layout == CONJUGATE else ""
+        lazily = {CONJUGATE: ".conj_physical_().conj()", NEGATED: ".neg_()._neg_view()"}.get(layout, "")
         return f"tensor({values}, torch.{dtype or self.dtype.name}, {shape}{where}){lazily}"
 
     def _content(self, buffer: Buffer, layout: str = "contiguous") -> str:
@@ -83,20 +97,50 @@ class CallWriter:
         yield f"inputs{n} = [{', '.join(self._content(each, layouts['inputs']) for each in plan.inputs)}]"
         outputs = ", ".join(self._tensor("[0]", each.shape, layouts["outputs"]) for each in plan.outputs)
         yield f"outputs{n} = " + (f"inputs{n}" if plan.aliasing == "same" else f"[{outputs}]")
-        if plan.aliasing == "block":
+        for side in ("inputs",) if plan.aliasing == "same" else ("inputs", "outputs"):
+            yield from self._placed(side, rank)
+        if plan.aliasing in ("block", "entry"):
             yield from self._nested(plan, rank)
         expected = (f"({self._content(each)}, {self._result_tolerance(each)})" for each in plan.outputs)
         yield f"expected{n} = [{', '.join(expected)}]"
         if plan.input_splits:
-            yield f"input_splits, output_splits = {plan.input_splits}, {plan.output_splits}"
+            yield f"input_splits{n}, output_splits{n} = {plan.input_splits}, {plan.output_splits}"
+        yield from self._context_data()
+        if plan.aliasing == "none" and not self.call.chained and self.call.use != "spoiled":
+            yield f"kept{n} = [t.clone() for t in inputs{n}]"
         if has_gradient(self.call):
             yield from self._gradient_data(rank)
+            yield f"inputs{n} = [t.requires_grad_() for t in inputs{n}]"
+
+    def _context_data(self) -> Iterator[str]:
+        n, tensors = self.n, CONTEXTS[self.call.context].tensors
+        if tensors == "inference":
+            yield "with torch.inference_mode():"
+            yield f"    inputs{n}[:], outputs{n}[:] = [t.clone() for t in inputs{n}], [t.clone() for t in outputs{n}]"
+        elif tensors in ("leaf", "nonleaf"):
+            yield f"inputs{n}[:] = [t.requires_grad_(){' + 0' * (tensors == 'nonleaf')} for t in inputs{n}]"
+        elif tensors == "saved":
+            yield f"versions{n} = [t._version for t in outputs{n}]"
+
+    def _placed(self, side: str, rank: int) -> Iterator[str]:
+        """Move a side's tensors into the buffer that they share."""
+        call, live = self.call, getattr(self.call, side)
+        cells = slots_of_side(call, side, rank, self.size)
+        if cells and (live or call.views != "separate") and not (call.chained and side == "inputs"):
+            size = max(each.start + each.length for each in cells) * self.dtype.itemsize
+            starts = [each.start + each.lead for each in cells]
+            memory = f"buffers[{live!r}]" if live else f"memory({size})"
+            yield f"{side}{self.n}[:] = placed({memory}, {side}{self.n}, {starts})"
 
     def _nested(self, plan: Plan, rank: int) -> Iterator[str]:
-        gathers = not self.call.collective.reduces
+        gathers = len(plan.inputs) <= len(plan.outputs) and not self.call.collective.reduces
         part, whole = ("inputs", "outputs") if gathers else ("outputs", "inputs")
-        part, whole = f"{part}{self.n}[0]", f"{whole}{self.n}[0]"
-        block = f"{whole}.chunk({self.size})[{rank}].view({part}.shape)"
+        part, whole = f"{part}{self.n}[0]", f"{whole}{self.n}"
+        block = (
+            f"{whole}[{rank}]"
+            if plan.aliasing == "entry"
+            else f"{whole}[0].chunk({self.size})[{rank}].view({part}.shape)"
+        )
         yield f"{part} = {block}" + (f".copy_({part})" if gathers else "")
 
     def _gradient_data(self, rank: int) -> Iterator[str]:
@@ -136,68 +180,118 @@ class CallWriter:
             "root": call.root,
             "global_root": self.members[call.root],
             "size": self.size,
-            "input_splits": "input_splits" if split else None,
-            "output_splits": "output_splits" if split else None,
+            "count": f"len(inputs{n})",
+            "dim": form_of(call).dim,
+            "input_splits": f"input_splits{n}" if split else None,
+            "output_splits": f"output_splits{n}" if split else None,
             "asynchronous": call.mode == "async",
         }
 
-    def _messages(self, rank: int) -> Iterator[str]:
+    def _messages(self, rank: int, postponed: bool) -> Iterator[str]:
         if form_of(self.call).batched or (form_of(self.call).alone and self.size > 2):
             raise UsageError(
                 "--script covers neither batches of messages nor any-source receives from several ranks"
             )
-        for send, buffer, peer, tag, posted in self.plans[rank].messages:
-            tensor = f"{'inputs' if send else 'outputs'}{self.n}[{buffer}]"
-            name = ("i" if posted or self.call.mode == "async" else "") + ("send" if send else "recv")
+        for message in (each for each in self.plans[rank].messages if each.postponed == postponed):
+            posted = not postponed and (message.posted or self.call.mode == "async")
+            name = "send" if message.send else "recv"
             text = self.writer.text(
-                name,
+                f"{name}_{self.call.api}" if self.returns else "i" * posted + name,
                 **self._fields(),
-                tensor=tensor,
-                global_peer=None if peer is None else self.members[peer],
-                peer=peer,
-                tag=tag,
+                tensor=f"{'inputs' if message.send else 'outputs'}{self.n}[{message.buffer}]",
+                global_peer=None if message.peer is None else self.members[message.peer],
+                peer=message.peer,
+                tag=message.tag,
             )
-            yield f"works{self.index}.append({text})" if name.startswith("i") else text
+            yield f"works{self.index}.append({text})" if posted and not self.returns else text
 
-    def lines(self) -> list[str]:
-        writer, call, n = self.writer, self.call, self.n
-        lines = [f"# {method_of(call)}" + (f" on ranks {list(self.members)}" if call.group else "")]
-        for rank, member in enumerate(self.members):
-            lines += writer.only((member,), list(self._data(rank)))
-        action = [f"kept{n} = [t.clone() for t in inputs{n}]"] if self.plans[0].aliasing == "none" else []
-        action += [f"inputs{n} = [t.requires_grad_() for t in inputs{n}]"] if has_gradient(call) else []
-        waits = (call.mode == "async" and not self.returns) or call.collective.point_to_point
+    def _by_rank(self, lines: Callable[[int], Iterable[str]]) -> list[str]:
+        return [
+            line
+            for rank, at in enumerate(self.members)
+            for line in self.writer.only((at,), list(lines(rank)))
+        ]
+
+    def data(self) -> list[str]:
+        where = f" on ranks {list(self.members)}" if self.call.group else ""
+        return [f"# {method_of(self.call)}{where}", *self._by_rank(self._data)]
+
+    @property
+    def has_works(self) -> bool:
+        return (self.call.mode == "async" and not self.returns) or self.call.collective.point_to_point
+
+    def source(self, **fields: object) -> str:
+        return self.writer.text(method_of(self.call), **self._fields() | fields)
+
+    def start(self) -> list[str]:
+        call, n = self.call, self.n
+        lines = []
+        if call.chained:
+            source = self.writer.calls[source_of(self.writer.case.steps, self.index) or 0]
+            source.superseded = works_in_place(call)
+            lines.append(f"inputs{n}[0] = {source.results}[0].view(inputs{n}[0].shape)")
         if call.collective.point_to_point:
-            action.append(f"works{self.index} = []")
-            action += [
-                line
-                for rank, at in enumerate(self.members)
-                for line in writer.only((at,), list(self._messages(rank)))
+            return [
+                *lines,
+                f"works{self.index} = []",
+                *self._by_rank(partial(self._messages, postponed=False)),
             ]
-        else:
-            made = writer.text(method_of(call), **self._fields())
-            action.append(
-                f"results{n} = {made}" if self.returns else f"works{self.index} = [{made}]" if waits else made
-            )
-        if waits and call.handle:
-            writer.pending[call.handle] = (self.index, self.members, list(self._checks()))
-        else:
-            action += [*(writer.waiting(self.index) if waits else ()), *self._checks()]
-        return lines + writer.only(self.members, action)
-
-    def _checks(self) -> Iterator[str]:
-        n = self.n
         if self.returns:
-            yield f"results{n} = [results{n}] if torch.is_tensor(results{n}) else list(results{n})"
-        yield f"for actual, wanted in zip({'results' if self.returns else 'outputs'}{n}, expected{n}):"
-        yield "    check('output', actual, *wanted)"
-        if self.plans[0].aliasing == "none":
+            return [*lines, *self._in_mode("call", [f"results{n} = listed({self.source()})"]), *self._use()]
+        made = f"works{self.index} = [{self.source()}]" if self.has_works else self.source()
+        return lines + self._in_mode("call", [made])
+
+    def _in_mode(self, around: str, lines: list[str]) -> list[str]:
+        mode = getattr(CONTEXTS[self.call.context], around)
+        return [f"with torch.{mode}():", *(f"    {line}" for line in lines)] if mode and lines else lines
+
+    def _use(self) -> Iterator[str]:
+        n, use = self.n, self.call.use
+        if use == "spoiled":
+            yield f"[t.zero_() for t in inputs{n}]"
+        elif use != "waited":
+            used = "pickle.loads(pickle.dumps(t))" if use == "pickled" else "t.view(t.shape)"
+            yield f"results{n} = [{used} for t in results{n}]"
+        if use != "waited" or (self.call.context != "default" and APIS[self.call.api].lazy):
+            yield from self._in_mode(
+                "wait", [f"results{n} = [{self.writer.text('resolve', result='t')} for t in results{n}]"]
+            )
+
+    def wait(self, how: str = "wait") -> list[str]:
+        lines = (
+            self._by_rank(partial(self._messages, postponed=True))
+            if self.call.collective.point_to_point
+            else []
+        )
+        if how == "drop":
+            return [*lines, f"works{self.index} = None", "time.sleep(1)"]
+        return lines + self._in_mode("wait", self.writer.waiting(self.index) if self.has_works else [])
+
+    @property
+    def results(self) -> str:
+        return (
+            f"{'results' if self.returns and not self.call.collective.point_to_point else 'outputs'}{self.n}"
+        )
+
+    def checks(self) -> Iterator[str]:
+        call, n, aliasing = self.call, self.n, self.plans[0].aliasing
+        if not self.superseded:
+            yield f"for actual, wanted in zip({self.results}, expected{n}):"
+            yield "    check('output', actual, *wanted)"
+        if aliasing == "none" and not call.chained and call.use != "spoiled":
             yield f"for actual, wanted in zip(inputs{n}, kept{n}):"
             yield "    check('input', actual, wanted)"
-        if self.plans[0].aliasing != "block" and not self.returns:
+        shared = call.inputs or call.outputs or call.views != "separate" or call.context != "default"
+        if aliasing != "block" and not self.returns and not shared:
             yield f"for view in outputs{n}:"
             yield "    check_outside('the output', view)"
-        if has_gradient(self.call):
+        if call.context == "saved":
+            yield f"for t, version in zip(outputs{n}, versions{n}):"
+            yield "    check('autograd knows of the write', torch.tensor(t._version > version), torch.tensor(True))"
+        if call.like is not None:
+            now, then = f"{self.results}[0].flatten()", f"{self.writer.calls[call.like].results}[0].flatten()"
+            yield f"check('output, against that of step {call.like}', {now}, {then}[: len({now})])"
+        if has_gradient(call):
             yield "given = [t.clone() for t in upstream]"
             yield f"torch.autograd.backward(results{n}, upstream or [torch.zeros_like(t) for t in results{n}])"
             yield f"for leaf, wanted in zip(inputs{n}, gradients):"

@@ -2,7 +2,9 @@
 
 FRAME = '''\
 {header}
+import contextlib
 import os
+import pickle
 import sys
 import tempfile
 import time
@@ -13,7 +15,7 @@ import torch.multiprocessing as mp
 {imports}
 
 WORLD_SIZE = {world}
-wrong = []
+wrong, buffers = [], {{}}
 
 
 def tensor(values, dtype, shape, strides=None, offset=0):
@@ -31,6 +33,22 @@ def tensor(values, dtype, shape, strides=None, offset=0):
 
 def filler(cells, dtype):
     return ((torch.arange(cells) * (rank + 2) + rank) % 13 + 1).to(device=device, dtype=dtype)
+
+
+def memory(size):
+    return torch.zeros(size + -size % 16, dtype=torch.uint8, device=device)
+
+
+def placed(buffer, tensors, starts):
+    """Copies of the tensors, as views of one buffer."""
+    return [
+        buffer.view(t.dtype).as_strided(t.shape, t.stride(), start + t.storage_offset()).copy_(t)
+        for t, start in zip(tensors, starts)
+    ]
+
+
+def listed(results):
+    return [results] if torch.is_tensor(results) else list(results)
 
 
 def check(what, actual, expected, tolerance=0):

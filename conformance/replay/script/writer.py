@@ -1,15 +1,22 @@
 """What the steps of one script share: the adapter's source text, and which ranks run a line."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from conformance.errors import UsageError
 from conformance.pool.target import Target
 from conformance.spec.case import Case
+
+if TYPE_CHECKING:
+    from conformance.replay.script.calls import CallWriter
 
 
 class Writer:
     def __init__(self, case: Case, seed: int, target: Target) -> None:
         self.case, self.seed, self.target = case, seed, target
-        #: For each handle, the lines that come once it has been waited for.
-        self.pending: dict[int, tuple[int, tuple[int, ...], list[str]]] = {}
+        #: The calls so far, by step.
+        self.calls: dict[int, CallWriter] = {}
 
     def text(self, name: str, /, **fields: object) -> str:
         if name not in self.target.description.script:

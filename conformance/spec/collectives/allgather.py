@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from conformance.spec.apis import COALESCING_APIS, LIST_APIS, RETURNING_APIS
+from conformance.spec.apis import FUNCTIONAL_APIS, LIST_APIS, RETURNING_APIS
 from conformance.spec.collectives.plan import (
     COALESCED,
     Buffer,
@@ -10,7 +10,9 @@ from conformance.spec.collectives.plan import (
     Form,
     Plan,
     Site,
+    along,
     concatenated,
+    side_by_side,
     stacked,
 )
 
@@ -27,6 +29,11 @@ def _single(at: Site) -> Plan:
 def _stacked(at: Site) -> Plan:
     inputs, outputs = _plain(at)[:2]
     return Plan(inputs, (stacked(outputs),))
+
+
+def _along(at: Site) -> Plan:
+    inputs, outputs = _plain(at)[:2]
+    return Plan((side_by_side(inputs),), (side_by_side(outputs),))
 
 
 def _inplace(at: Site) -> Plan:
@@ -58,7 +65,7 @@ def _single_coalesced(at: Site) -> Plan:
 COLLECTIVE = Collective(
     "allgather",
     {
-        "plain": Form(_plain, "allgather", (*LIST_APIS, "object")),
+        "plain": Form(_plain, "allgather", (*LIST_APIS, "object"), listed=True),
         "single": Form(_single, "allgather_single", RETURNING_APIS),
         "stacked": Form(_stacked, "allgather_single", rare=True),
         "inplace": Form(_inplace, "allgather_single", aliased=True, rare=True),
@@ -68,11 +75,12 @@ COLLECTIVE = Collective(
         "single_coalesced": Form(
             _single_coalesced,
             "allgather_single_coalesced",
-            COALESCING_APIS,
+            FUNCTIONAL_APIS,
             tensors=COALESCED,
             needs_rows=True,
             rare=True,
         ),
+        **along(_along, "allgather_along"),
     },
     per_rank=True,
     returns_list=True,

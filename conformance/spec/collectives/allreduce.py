@@ -1,6 +1,6 @@
 """Every rank gets the reduction of all inputs."""
 
-from conformance.spec.apis import COALESCING_APIS, RETURNING_APIS
+from conformance.spec.apis import FUNCTIONAL_APIS, RETURNING_APIS
 from conformance.spec.collectives.plan import COALESCED, REDUCED, Collective, Form, Plan, Site
 
 
@@ -21,7 +21,7 @@ COLLECTIVE = Collective(
     {
         "plain": Form(_plain, "allreduce", (*RETURNING_APIS, "object")),
         "coalesced": Form(
-            _coalesced, "allreduce_coalesced", COALESCING_APIS, tensors=COALESCED, needs_rows=True
+            _coalesced, "allreduce_coalesced", FUNCTIONAL_APIS, tensors=COALESCED, needs_rows=True
         ),
     },
     reduces=True,

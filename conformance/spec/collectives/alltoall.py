@@ -22,6 +22,16 @@ def _with_zeros(at: Site, sender: int, receiver: int) -> int:
     return 0 if sender == 1 or (sender + receiver) % 3 == 0 else _uneven(at, sender, receiver)
 
 
+def _skewed(at: Site, sender: int, receiver: int) -> int:
+    """As a router makes them: the last rank gets nearly everything."""
+    return at.rows + sender % 3 if receiver == at.size - 1 else (sender + receiver) % 2
+
+
+def _partly_even(at: Site, sender: int, receiver: int) -> int:
+    """Rank 0 sends and receives even blocks, so it cannot tell that the others do not."""
+    return at.rows if 0 in (sender, receiver) else at.rows + 1 + (sender + 2 * receiver) % 2
+
+
 def _listed(rows: Rows) -> Callable[[Site], Plan]:
     def plan(at: Site) -> Plan:
         return Plan(
@@ -55,6 +65,10 @@ COLLECTIVE = Collective(
         "uneven": Form(_single(_uneven), "alltoall_single", RETURNING_APIS, needs_rows=True),
         "zerosplit": Form(
             _single(_with_zeros), "alltoall_single", RETURNING_APIS, needs_rows=True, rare=True
+        ),
+        "skewed": Form(_single(_skewed), "alltoall_single", RETURNING_APIS, needs_rows=True, added=True),
+        "partly_even": Form(
+            _single(_partly_even), "alltoall_single", RETURNING_APIS, needs_rows=True, added=True
         ),
     },
     per_rank=True,

@@ -11,7 +11,7 @@ def _plain(at: Site) -> Plan:
 
 COLLECTIVE = Collective(
     "gather",
-    {"plain": Form(_plain, "gather", (*LIST_APIS, "object"))},
+    {"plain": Form(_plain, "gather", (*LIST_APIS, "object"), listed=True)},
     rooted=True,
     per_rank=True,
     returns_list=True,

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal, NamedTuple
 
+from conformance.spec.apis import FUNCTIONAL_APIS
+
 Shape = tuple[int, ...]
 
 #: As a piece's source: the reduction over all ranks.
@@ -37,6 +39,8 @@ class Message(NamedTuple):
     tag: int = 0
     #: Posted without waiting even in a blocking call, because it would deadlock otherwise.
     posted: bool = False
+    #: Not made until the call is waited for.
+    postponed: bool = False
 
 
 class Plan(NamedTuple):
@@ -45,8 +49,8 @@ class Plan(NamedTuple):
     inputs: tuple[Buffer, ...] = ()
     outputs: tuple[Buffer, ...] = ()
     #: The outputs are the `same` tensors as the inputs; or the smaller of the two is the rank's own `block`
-    #: of the larger.
-    aliasing: Literal["none", "same", "block"] = "none"
+    #: of the larger; or the single tensor is the rank's own `entry` of the list.
+    aliasing: Literal["none", "same", "block", "entry"] = "none"
     input_splits: list[int] | None = None
     output_splits: list[int] | None = None
     messages: tuple[Message, ...] = ()
@@ -86,6 +90,18 @@ def concatenated(blocks: Iterable[Buffer]) -> Buffer:
     return Buffer((rows, *parts[0].shape[1:]), tuple(piece for part in parts for piece in part.pieces))
 
 
+def side_by_side(blocks: Iterable[Buffer]) -> Buffer:
+    """Blocks of two dimensions, joined along the second. Each row of each block is a piece of its own."""
+    parts = list(blocks)
+    rows, width = parts[0].shape
+    pieces = (
+        Piece(part.pieces[0].source, part.pieces[0].start + row * width, width)
+        for row in range(rows)
+        for part in parts
+    )
+    return Buffer((rows, width * len(parts)), tuple(pieces))
+
+
 def stacked(blocks: Iterable[Buffer]) -> Buffer:
     parts = list(blocks)
     return Buffer((len(parts), *parts[0].shape), concatenated(parts).pieces)
@@ -122,6 +138,23 @@ class Form:
     alone: bool = False
     #: Libraries need not offer it, and may hang on it. It runs in a world of its own, under this advisory clause.
     advisory: str = ""
+    #: One side is a list with an entry for each rank, and the other a single tensor.
+    listed: bool = False
+    #: The dimension along which it joins or splits blocks, if not the first. Blocks then have two.
+    dim: int = 0
+    #: The plain API has it; and it can be made without waiting.
+    plain: bool = True
+    has_async: bool = True
+    #: It came after the first release. The covering leaves it out, and so does `*` in a declaration.
+    added: bool = False
+
+
+def along(plan: Callable[[Site], Plan], method: str) -> dict[str, Form]:
+    """The forms of a functional collective on a dimension other than the first, counted from either end."""
+    return {
+        name: Form(plan, method, FUNCTIONAL_APIS, dim=dim, plain=False, added=True)
+        for name, dim in (("dim1", 1), ("lastdim", -1))
+    }
 
 
 @dataclass(frozen=True)

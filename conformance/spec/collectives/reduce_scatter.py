@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from conformance.spec.apis import COALESCING_APIS, LIST_APIS, RETURNING_APIS
+from conformance.spec.apis import FUNCTIONAL_APIS, LIST_APIS, RETURNING_APIS
 from conformance.spec.collectives.plan import (
     COALESCED,
     REDUCED,
@@ -10,7 +10,9 @@ from conformance.spec.collectives.plan import (
     Form,
     Plan,
     Site,
+    along,
     concatenated,
+    side_by_side,
     stacked,
 )
 
@@ -36,6 +38,11 @@ def _stacked(at: Site) -> Plan:
     return Plan((stacked(inputs),), outputs)
 
 
+def _along(at: Site) -> Plan:
+    inputs, outputs = _plain(at)[:2]
+    return Plan((side_by_side(inputs),), (side_by_side(outputs),))
+
+
 def _inplace(at: Site) -> Plan:
     return _single(at)._replace(aliasing="block")
 
@@ -52,7 +59,7 @@ def _single_coalesced(at: Site) -> Plan:
 COLLECTIVE = Collective(
     "reduce_scatter",
     {
-        "plain": Form(_plain, "reduce_scatter", LIST_APIS),
+        "plain": Form(_plain, "reduce_scatter", LIST_APIS, listed=True),
         "single": Form(_single, "reduce_scatter_single", RETURNING_APIS, needs_rows=True),
         "stacked": Form(_stacked, "reduce_scatter_single", rare=True),
         "inplace": Form(_inplace, "reduce_scatter_single", needs_rows=True, aliased=True, rare=True),
@@ -61,11 +68,12 @@ COLLECTIVE = Collective(
         "single_coalesced": Form(
             _single_coalesced,
             "reduce_scatter_single_coalesced",
-            COALESCING_APIS,
+            FUNCTIONAL_APIS,
             tensors=COALESCED,
             needs_rows=True,
             rare=True,
         ),
+        **along(_along, "reduce_scatter_along"),
     },
     reduces=True,
     per_rank=True,

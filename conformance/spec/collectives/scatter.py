@@ -11,7 +11,7 @@ def _plain(at: Site) -> Plan:
 
 COLLECTIVE = Collective(
     "scatter",
-    {"plain": Form(_plain, "scatter", (*LIST_APIS, "object"))},
+    {"plain": Form(_plain, "scatter", (*LIST_APIS, "object"), listed=True)},
     rooted=True,
     per_rank=True,
     from_root=True,

@@ -5,6 +5,7 @@ not yet delivered then always has both its ends ready, so no pattern deadlocks, 
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from conformance.spec.collectives.plan import Buffer, Collective, Form, Message, Plan, Site
 
@@ -46,12 +47,31 @@ def _mesh(size: int) -> list[Route]:
     return [(rank, rank + hop, 0) for hop in range(1, min(size, 8)) for rank in range(size)]
 
 
-def _tags(at: Site) -> Plan:
-    # The large tags agree in their low bits. MPI guarantees tags up to 32767.
-    plan = _plan(at, [(0, 1, tag) for tag in (1, 2, 0, 257, 32513)])
-    if plan.inputs:
-        return plan
-    return plan._replace(messages=tuple(each._replace(posted=True) for each in reversed(plan.messages)))
+def _tags(*tags: int) -> Callable[[Site], Plan]:
+    """The receiver asks for the messages in the opposite order."""
+
+    def plan(at: Site) -> Plan:
+        sent = _plan(at, [(0, 1, tag) for tag in tags])
+        if sent.inputs:
+            return sent
+        return sent._replace(messages=tuple(each._replace(posted=True) for each in reversed(sent.messages)))
+
+    return plan
+
+
+def _postponed(routes: Callable[[int], Iterable[Route]]) -> Callable[[Site], Plan]:
+    """All sends are posted, and stay pending until the receivers wait for the call."""
+
+    def plan(at: Site) -> Plan:
+        sent = _plan(at, routes(at.size))
+        messages = (each._replace(posted=each.send, postponed=not each.send) for each in sent.messages)
+        return sent._replace(messages=tuple(messages))
+
+    return plan
+
+
+def _twice_round(size: int) -> list[Route]:
+    return [(start, end, 0) for _ in range(2) for start, end, _ in _ring(size)]
 
 
 def _any_source(at: Site) -> Plan:
@@ -61,6 +81,8 @@ def _any_source(at: Site) -> Plan:
     return plan._replace(messages=tuple(each._replace(peer=None) for each in plan.messages))
 
 
+_added = partial(Form, method="send", min_size=2, added=True)
+
 COLLECTIVE = Collective(
     "sendrecv",
     {
@@ -68,7 +90,15 @@ COLLECTIVE = Collective(
         "ring": Form(_pattern(_ring), "send", min_size=2),
         "mesh": Form(_pattern(_mesh), "send", min_size=2),
         "ordered": Form(_pattern(lambda size: [(0, 1, 0)] * 4), "send", min_size=2, clause="p2p.order"),
-        "tags": Form(_tags, "send", min_size=2, rare=True, promises=("tags", "async"), clause="p2p.tags"),
+        # The large tags agree in their low bits. MPI guarantees tags up to 32767.
+        "tags": Form(
+            _tags(1, 2, 0, 257, 32513),
+            "send",
+            min_size=2,
+            rare=True,
+            promises=("tags", "async"),
+            clause="p2p.tags",
+        ),
         "anysource": Form(
             _any_source,
             "send",
@@ -79,6 +109,16 @@ COLLECTIVE = Collective(
             alone=True,
         ),
         "batched": Form(_pattern(_both_ways), "sendrecv_batched", min_size=2, batched=True, rare=True),
+        "hightags": _added(
+            _tags(*(2**bits + 1 for bits in (15, 16, 20, 24, 30)), 1, 2**31 - 1),
+            promises=("tags", "async"),
+            clause="p2p.tags",
+        ),
+        "pending": _added(_postponed(_twice_round), promises=("async",), clause="p2p.order"),
+        "flood": _added(
+            _postponed(lambda size: [(0, 1, 0)] * 300), promises=("async",), clause="p2p.order", tensors=300
+        ),
+        "hop": _added(_pattern(lambda size: [(0, 1, 0)]), apis=("functional",), plain=False),
         "self": Form(
             _pattern(lambda size: [(0, 0, 0)]), "send", rare=True, promises=("async",), advisory="p2p.self"
         ),

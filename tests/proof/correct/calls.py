@@ -15,9 +15,11 @@ class Calls:
         self.via = via
         self.memory = parts.memory()
 
-    def reduction(self):
+    def reduction(self, tensor=None):
         r = self.request
-        return self.parts.reduction(r.operator, r.input.dtype, self.via.size, r.factor)
+        return self.parts.reduction(
+            r.operator, (r.input if tensor is None else tensor).dtype, self.via.size, r.factor
+        )
 
     def root(self):
         return self.request.root
@@ -45,7 +47,15 @@ class Calls:
         self.fill([self.via.allreduce(self.loaded()[0], self.reduction())])
 
     def allreduce_coalesced(self):
-        blocks = self.loaded()
+        blocks, r = self.loaded(), self.request
+        if len({tensor.dtype for tensor in r.inputs}) > 1:
+            self.fill(
+                [
+                    self.via.allreduce(block, self.reduction(t))
+                    for block, t in zip(blocks, r.inputs, strict=True)
+                ]
+            )
+            return
         fused = self.via.allreduce(np.concatenate(blocks), self.reduction())
         self.fill(self.unfuse(fused, [len(block) for block in blocks]))
 
@@ -76,7 +86,9 @@ class Calls:
 
     def reduce_scatter_single(self):
         tensors = self.request.inputs
-        self.fill([self.via.reduce_scatter(self.split(tensor), self.reduction()) for tensor in tensors])
+        mixed = len({tensor.dtype for tensor in tensors}) > 1
+        reductions = (self.reduction(tensor) if mixed else self.reduction() for tensor in tensors)
+        self.fill(list(map(self.via.reduce_scatter, map(self.split, tensors), reductions)))
 
     def reduce_scatter_single_coalesced(self):
         self.reduce_scatter_single()

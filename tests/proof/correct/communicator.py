@@ -69,7 +69,13 @@ class Communicator(Group):
         def begin():
             return functools.partial(self.perform, method, api, request, self.algorithms())
 
-        return self.issue(method, request, begin)
+        return self.use(self.issue(method, request, begin), request)
+
+    def use(self, results, request):
+        return list(map(request.then, results)) if request.then else results
+
+    def block(self, request, body):
+        body()
 
     def perform(self, method, api, request, via):
         self.agree(self.signature(method, request), via)
@@ -113,6 +119,9 @@ class Communicator(Group):
     def barrier(self, request):
         return self.issue("barrier", request, lambda: self.algorithms().barrier)
 
+    def barrier_monitored(self, request):
+        return self.barrier(request)
+
     def post_send(self, peer, tag, label, data):
         """Sends are eager: the peer's mailbox keeps the message until it is asked for."""
         labelled = np.concatenate([np.frombuffer(label.encode().ljust(LABEL), np.uint8), data])
@@ -142,6 +151,12 @@ class Communicator(Group):
 
     def recv(self, r):
         return self.issue("recv", r, lambda: self.post(False, r.output, r.peer, r.tag))
+
+    def send_functional(self, r):
+        return self.send(r)
+
+    def recv_functional(self, r):
+        return self.recv(r)
 
     def sendrecv_batched(self, r):
         def begin():
@@ -184,5 +199,25 @@ for _method in _METHODS:
     _offer(_method, _method, "plain")
     for _api in _APIS:
         _offer(f"{_method}_{_api}", _method, _api)
+
+
+def _offer_along(name, single):
+    """On the second of two dimensions, by transposing before and after."""
+
+    def along(self, r):
+        first = dataclasses.replace(
+            r, inputs=[r.input.T], outputs=[r.output.T], asynchronous=False, then=None
+        )
+
+        def task():
+            return [result.T for result in getattr(self, single)(first)]
+
+        return self.parts.work(name, task) if r.asynchronous else self.use(task(), r)
+
+    setattr(Communicator, name, along)
+
+
+for _op, _api in itertools.product(("allgather", "reduce_scatter"), ("functional", "autograd_functional")):
+    _offer_along(f"{_op}_along_{_api}", f"{_op}_single_{_api}")
 for _method in _OBJECT_METHODS:
     _offer(f"{_method}_object", _method, "object")

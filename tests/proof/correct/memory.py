@@ -22,7 +22,8 @@ class Memory:
             raise ValueError(f"got {len(data)} bytes for a tensor of {tensor.nbytes}")
         # Copying bools as bools would turn a mutant's invalid bytes into valid ones.
         target = tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor.detach()
-        target.copy_(as_tensor(data, target.dtype).view(tensor.shape))
+        with torch.inference_mode(tensor.is_inference()):
+            target.copy_(as_tensor(data, target.dtype).view(tensor.shape))
 
     def allocate(self, like):
         # Zeros, so that what a mutant leaves unwritten is the same in every run.

@@ -32,6 +32,10 @@ class Work(Handle):
         self.thread.join()
         return self.outcome.result()
 
+    def wait_for(self, timeout):
+        self.thread.join(timeout.total_seconds())
+        return self.done()
+
     def done(self):
         return self.outcome.done()
 

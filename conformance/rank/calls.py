@@ -1,0 +1,337 @@
+"""A rank's calls, from preparing their buffers to checking them.
+
+A call alone is prepared, made, waited for and checked in turn. In a stretch, all calls are prepared first and
+checked last, so that nothing of ours comes between them.
+"""
+
+import contextlib
+import dataclasses
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from typing import Any
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from conformance.adapter.interface import Group, Request
+from conformance.data.elements import Array, differ, show
+from conformance.data.programs import streams_of
+from conformance.generate.buffers import bytes_needed, source_of
+from conformance.generate.calls import (
+    as_made_by,
+    bytes_of,
+    determinism_clause,
+    has_gradient,
+    method_of,
+    works_in_place,
+)
+from conformance.generate.keys import case_key
+from conformance.protocol import messages as m
+from conformance.rank.accelerator import FreeingCall, StreamCall
+from conformance.rank.backward import GradientCall
+from conformance.rank.checked_call import CheckedCall, as_list
+from conformance.rank.contexts import ContextCall
+from conformance.rank.guarded_tensor import bits_of
+from conformance.rank.invoke import RankCall, invoke
+from conformance.rank.late_writes import FinishedCall
+from conformance.rank.library import Raised, lacking, library, method, note_error
+from conformance.rank.memory import Storage, synchronize
+from conformance.rank.objects import ObjectCall
+from conformance.rank.waiting import wait_again, wait_for
+from conformance.rank.world import World
+from conformance.spec.apis import APIS
+from conformance.spec.axes import WORLD, Call
+from conformance.spec.case import Allocate, Check, Wait
+
+AnyCall = CheckedCall | ObjectCall
+
+
+class _Abandon(Exception):
+    """Leaves a coalescing block, as an error in the caller's own code would."""
+
+
+@dataclass
+class _Made:
+    """A call that has been prepared."""
+
+    call: Call
+    outcome: m.Outcome
+    checked: AnyCall
+    group: Group
+    #: What the library returned: a handle until the call has been waited for.
+    result: Any = None
+
+
+class Calls:
+    """Each method returns the outcomes of the calls that it has brought to an end."""
+
+    def __init__(self, world: World, run: m.Run, send: Callable[[m.FromProcess], None]) -> None:
+        self.world, self.command, self.send = world, run, send
+        self.case, self.rank, self.key = run.case, run.rank, case_key(run.seed, run.case.id)
+        self.in_flight: dict[int, _Made] = {}
+        self.late: list[m.LateWrite] = []
+        #: A second wait has gone wrong, and may still be under way.
+        self.stuck = False
+        #: In a stretch: its calls by step, and those that are over and await the check.
+        self._stretch: dict[int, _Made] = {}
+        self._unchecked: list[_Made] | None = None
+        calls = run.case.calls
+        self._several_handles = sum(call.handle > 0 for call in calls) > 1
+        #: The results that later calls must repeat, by step.
+        self._results: dict[int | None, Array | None] = dict.fromkeys(call.like for call in calls)
+        self._disruptive = run.case.disruptive
+
+    @property
+    def in_stretch(self) -> bool:
+        return self._unchecked is not None
+
+    def members(self, group: int) -> tuple[int, ...]:
+        capabilities = self.world.adapter.capabilities
+        if self.world.left and capabilities.serial_after_shutdown:
+            return (self.rank,)
+        return (
+            tuple(range(self.command.world_size))
+            if group == WORLD
+            else self.case.members(group, capabilities.group_order)
+        )
+
+    def allocate(self, step: Allocate) -> None:
+        if self.rank in step.ranks or not step.ranks:
+            self.late += self.world.finished.using(step.buffer)
+            old = self.world.buffers.get(step.buffer)
+            size = len(old.image) if old else bytes_needed(self.case, step.buffer)
+            self.world.buffers[step.buffer] = Storage(
+                size, self.world.device, old if step.same_address else None
+            )
+            self.world.replaced.extend([old] if old and not step.same_address else [])
+
+    def begin_stretch(self, start: int) -> None:
+        self._unchecked = []
+        for index, step in takewhile(
+            lambda each: not isinstance(each[1], Check), islice(enumerate(self.case.steps), start, None)
+        ):
+            if isinstance(step, Call) and self.rank in self.members(step.group):
+                self._stretch[index] = self._prepare(index, step)
+
+    def end_stretch(self) -> list[m.Outcome]:
+        over, self._unchecked, self._stretch = self._unchecked or [], None, {}
+        return self._check(over)
+
+    def _prepare(self, index: int, call: Call) -> _Made:
+        members, world = self.members(call.group), self.world
+        self.late += world.finished.using(call.inputs, call.outputs)
+        rank, size = members.index(self.rank) if self.rank in members else 0, len(members)
+        crowded = self.in_flight or (call.handle and self._several_handles)
+        clause = "groups.isolated" if call.thread else "async.independent" if crowded else ""
+        own = as_made_by(replace(call, root=0) if size == 1 else call, rank, size)
+        device = torch.device("cpu") if call.trial == "misplaced" else world.device
+        streams = (
+            streams_of(self.case.steps, index, size, self.key)
+            if call.chained or call.like is not None
+            else None
+        )
+        part = RankCall(
+            own, members, rank, self.rank, (*self.key, index), device, clause, world.buffers, streams
+        )
+        return _Made(call, m.Outcome(index), self._checker(part), world.groups[call.group])
+
+    def _checker(self, part: RankCall) -> AnyCall:
+        call = part.call
+        if call.trial in ("producer", "consumer", "freed"):
+            return FreeingCall(part) if call.trial == "freed" else StreamCall(part)
+        if not APIS[call.api].has_tensors:
+            return ObjectCall(part)
+        if has_gradient(call):
+            return GradientCall(
+                part, self.world.adapter.capabilities.gradient_scale(call.op, len(part.members))
+            )
+        return CheckedCall(part) if call.context == "default" else ContextCall(part)
+
+    def make(self, index: int, call: Call) -> list[m.Outcome]:
+        members = self.members(call.group)
+        if self.rank not in members:
+            return [self._call_as_non_member(self._prepare(index, call))] if call.outsiders else []
+        made = self._stretch.get(index) or self._prepare(index, call)
+        if call.joined != "alone":
+            # The first of them has made them all.
+            return [] if made.outcome.start else self._make_joined(index)
+        if call.chained:
+            self._feed(index, made)
+        watched = self._disruptive and bytes_of(call, len(members)) >= 2**22
+        freeze = (lambda: self.send(m.Frozen())) if self.command.freeze else None
+        with self.world.transfers.watch(freeze) if watched else contextlib.nullcontext():
+            made.outcome.start = time.monotonic()
+            try:
+                made.result = made.checked.start(made.group)
+            except Raised as raised:
+                return [self._fail(made, raised)]
+        if call.mode == "async" and call.handle:
+            self.in_flight[call.handle] = made
+            return []
+        return self._finish(made, "wait" if call.mode == "async" else "")
+
+    def _feed(self, index: int, made: _Made) -> None:
+        source = self._stretch[source_of(self.case.steps, index) or 0]
+        assert isinstance(source.checked, CheckedCall) and isinstance(made.checked, CheckedCall)
+        made.checked.feed(library(source.checked.result, source.result))
+        source.checked.superseded = works_in_place(made.call)
+
+    def _make_joined(self, start: int) -> list[m.Outcome]:
+        """Make this call and its joined neighbours as one. If that raises, it is the first one's error."""
+        first = self._stretch[start]
+        later = (made for index, made in self._stretch.items() if index >= start)
+        joined = list(takewhile(lambda made: made.call.joined == first.call.joined, later))
+        requests = [made.checked.request for made in joined]
+        for made in joined:
+            made.outcome.start = time.monotonic()
+        try:
+            returned = self._fuse(first, requests) if first.call.joined == "fused" else self._block(joined)
+            if requests[0].asynchronous and returned is not None:
+                returned = library(returned.wait)
+        except Raised as raised:
+            if isinstance(raised.error, _Abandon):
+                # Whether these calls were made is up to the library.
+                self.world.abandoned += joined
+                return []
+            return [self._fail(first, raised)]
+        results = iter(as_list(returned))
+        for made, request in zip(joined, requests, strict=True):
+            made.result = None if returned is None else list(islice(results, len(request.outputs)))
+        return [outcome for made in joined for outcome in self._finish(made, "")]
+
+    def _fuse(self, first: _Made, requests: list[Request]) -> Any:
+        inputs, outputs = (
+            [tensor for each in requests for tensor in getattr(each, side)] for side in ("inputs", "outputs")
+        )
+        return invoke(
+            first.group, first.checked.part, dataclasses.replace(requests[0], inputs=inputs, outputs=outputs)
+        )
+
+    def _block(self, joined: list[_Made]) -> Any:
+        first = joined[0]
+        if not (block := getattr(first.group, "block", None)):
+            raise lacking("coalescing block")
+        functions = [method(made.group, method_of(made.call)) for made in joined]
+
+        def body() -> None:
+            for function, made in zip(functions, joined, strict=True):
+                function(dataclasses.replace(made.checked.request, asynchronous=False))
+            if first.call.joined == "abandoned":
+                raise _Abandon
+
+        return library(block, first.checked.request, body)
+
+    def _call_as_non_member(self, made: _Made) -> m.Outcome:
+        """A non-member's call may raise or do nothing."""
+        with contextlib.suppress(Raised):
+            result = made.checked.start(made.group)
+            if made.checked.request.asynchronous:
+                library(result.wait)
+        made.outcome.violations = made.checked.touched("groups.outsiders")
+        return made.outcome
+
+    def wait(self, step: Wait) -> list[m.Outcome]:
+        made = self.in_flight.pop(step.handle, None)
+        return self._finish(made, step.how) if made else []
+
+    def _finish(self, made: _Made, how: str) -> list[m.Outcome]:
+        outcome, checked, scale, handle = made.outcome, made.checked, self.command.timeout_scale, made.result
+        try:
+            if how == "drop":
+                made.result = handle = None
+                gc.collect()
+                # Nothing tells when the call is over, so its buffers are left alone for long enough.
+                time.sleep(0.3 * scale)
+            elif how:
+                snapshot = checked.snapshot if self.world.device.type == "cpu" else list
+                with checked.waiting():
+                    made.result = wait_for(handle, how, self.rank, snapshot, scale, outcome)
+            outcome.end = time.monotonic()
+            swallows = self.world.adapter.capabilities.fault_model == "swallows"
+            if swallows and (hidden := library(made.group.error)) is not None:
+                raise Raised(hidden)
+        except Raised as raised:
+            raised.midway = True
+            return [self._fail(made, raised)]
+        if self._unchecked is not None:
+            self._unchecked.append(made)
+            return []
+        self._check([made], watch=how != "twice")
+        if how == "twice" and not outcome.error:
+            harm = wait_again(handle, self.rank, checked.written_since, scale)
+            outcome.violations += harm
+            self.stuck |= bool(harm)
+        return [outcome]
+
+    def _check(self, over: list[_Made], watch: bool = True) -> list[m.Outcome]:
+        """Check calls that are over, overwrite their buffers, and with `watch` look for late writes to them."""
+        synchronize(self.world.device)
+        wrong: set[int | None] = set()
+        for made in over:
+            outcome, checked = made.outcome, made.checked
+            # What is wrong in a call's input says nothing about that call.
+            if made.call.chained and source_of(self.case.steps, outcome.step) in wrong:
+                wrong.add(outcome.step)
+                continue
+            try:
+                outcome.violations += checked.check(made.result) + self._compare_with_earlier(made)
+            except Raised as raised:
+                raised.midway = True
+                self._fail(made, raised)
+            outcome.digest, outcome.allocated = checked.digest, checked.allocated
+            wrong.update([outcome.step] if any(each.mismatches for each in outcome.violations) else [])
+        sound = [made for made in over if not made.outcome.error]
+        for made in sound:
+            made.checked.overwrite()
+        for made in sound:
+            outcome, checked, buffers = made.outcome, made.checked, (made.call.inputs, made.call.outputs)
+            checked.remember()
+            if watch and not outcome.violations:
+                named = tuple(filter(None, buffers))
+                self.world.finished.keep(
+                    FinishedCall(
+                        self.case,
+                        self.command.seed,
+                        outcome.step,
+                        checked.written_since,
+                        checked.size,
+                        outcome.end,
+                        named,
+                    )
+                )
+        return [made.outcome for made in over]
+
+    def _compare_with_earlier(self, made: _Made) -> list[m.Violation]:
+        """Whether a call with the input values of an earlier one has the same result, as far as both go."""
+        call, checked, index = made.call, made.checked, made.outcome.step
+        if (call.like is None and index not in self._results) or not checked.request.outputs:
+            return []
+        assert isinstance(checked, CheckedCall)
+        bits = self._results[index] = library(bits_of, checked.result(made.result), checked.dtype)
+        earlier = None if call.like is None else self._results[call.like]
+        if earlier is None or not len(
+            changed := np.flatnonzero(differ(bits[: len(earlier)], earlier[: len(bits)]))
+        ):
+            return []
+        first, before = changed[:1], self.case.steps[call.like or 0]
+        assert isinstance(before, Call)
+        now, then = (show(each[first], checked.dtype) for each in (bits, earlier))
+        text = (
+            f"rank {self.rank} output[{first[0]}] is {now}, but {then} from those inputs in step {call.like}"
+        )
+        return [m.Violation(determinism_clause(call, before), text)]
+
+    def _fail(self, made: _Made, raised: Raised) -> m.Outcome:
+        outcome = made.outcome
+        outcome.end = time.monotonic()
+        note_error(outcome, raised, self.world.adapter.is_disconnection)
+        outcome.violations += raised.violations + (
+            [] if raised.optional else made.checked.touched("refusal.untouched")
+        )
+        if outcome.disconnection or self.command.persist or raised.optional:
+            self.world.abandoned.append(made.checked)
+        return outcome
