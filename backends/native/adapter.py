@@ -44,6 +44,8 @@ _NOT_IN_TORCH = (
     Refusal(op=("allgather",), form=("ragged",), api=("autograd",)),
     Refusal(op=("reduce_scatter",), form=("single",), api=("autograd",)),
     Refusal(form=("self",)),
+    # Autograd forbids overwriting a leaf while it is recording. Only this call goes through autograd.
+    Refusal(op=("allreduce",), form=("coalesced",), api=("plain",), context=("leaf", "no_grad_wait")),
 )
 
 
@@ -143,7 +145,7 @@ class C10d(Adapter):
     def free_group(self, group: Group) -> None:
         assert isinstance(group, NativeGroup)
         world = dist.distributed_c10d._world
-        if group.group not in world.pg_map and group.group in world.pg_group_ranks:
+        if group.group not in (_NON_MEMBER, *world.pg_map) and group.group in world.pg_group_ranks:
             del world.pg_group_ranks[group.group]
             group.group.shutdown()
         else:

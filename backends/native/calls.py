@@ -21,9 +21,11 @@ class Works(Handle):
     def __init__(self, *works: Any, result: Callable[[], Any] = lambda: None) -> None:
         self.works = [work for work in works if work is not None]
         self.result = result
+        #: A timed wait has succeeded. Gloo would take a second wait on a send for one on a new message.
+        self.over = False
 
     def wait(self) -> Any:
-        for work in self.works:
+        for work in () if self.over else self.works:
             work.wait()
         return self.result()
 
@@ -31,7 +33,8 @@ class Works(Handle):
         return all(work.is_completed() for work in self.works)
 
     def wait_for(self, timeout: timedelta) -> bool:
-        return all(work.wait(timeout) for work in self.works)
+        self.over = all(work.wait(timeout) for work in self.works)
+        return self.over
 
     def future(self) -> Any:
         if len(self.works) != 1:

@@ -13,6 +13,7 @@ from conformance.judge.judgement import Judgement, Problem
 from conformance.protocol.messages import Outcome
 from conformance.protocol.trace import Answer, CpuUse, Phase, Trace
 from conformance.spec.axes import Call
+from conformance.spec.case import MakeGroup
 from conformance.spec.clauses import CLAUSES
 
 #: Broken by a rank's handling of its own buffers and handles, whatever state the world is in.
@@ -144,7 +145,9 @@ class _PhaseJudge:
             text = f"this call is declared, but {outcome.error.partition(': ')[2]}"
             yield problem._replace(clause="adapter.methods", text=text)
             return
-        undeclared = clause == "refusal.declared" and bool(axes) and not self.capabilities.declares(axes)
+        # A re-formed world owes the kinds of group that the first one had, and no others.
+        refusable = clause == "refusal.declared" or isinstance(step, MakeGroup)
+        undeclared = refusable and bool(axes) and not self.capabilities.declares(axes)
         optional = isinstance(step, Call) and clause == form_of(step).advisory
         if optional or (refusals and (outcome.absent or unimplemented or undeclared)):
             self.judgement.refusal = (

@@ -156,7 +156,9 @@ class CheckedCall:
             self._returned.append((tensor, actual))
             if not identical(self.reference.content(buffer), actual):
                 name = buffer_name("output", index, self.plan.outputs)
-                violations += self._compare(name, buffer, actual, tensor.stride(), None)
+                # A library that works in place may return the very tensor that it was given.
+                ours = next((each for each in self.allocations if each.guarded.tensor is tensor), None)
+                violations += self._compare(name, buffer, actual, tensor.stride(), ours)
         return violations
 
     def _misshapen(self, tensors: list[Any]) -> str | None:

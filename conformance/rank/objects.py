@@ -4,6 +4,7 @@ import contextlib
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 
 from conformance.adapter.interface import Group
@@ -31,6 +32,8 @@ def same(expected: Any, actual: Any) -> bool:
 def _diagnosis(expected: Any, actual: Any) -> str:
     if isinstance(expected, list) and isinstance(actual, list) and expected and actual:
         return _diagnosis(expected[0], actual[0])
+    if isinstance(expected, float) and same(float(np.float32(expected)), actual):
+        return "rounded to float32"
     return UNEXPLAINED if type(expected) is type(actual) else f"arrived as {type(actual).__name__}"
 
 

@@ -29,6 +29,8 @@ GROUP = Factor(
     costly=("overlapping", "nested", "whole"),
     masking=("alone", "members"),
 )
+#: Below nightly, splitting and shrinking are left to `rejoin`, where a hang costs only a short timeout.
+_NEW_GROUPS = [name for name in GROUP_SHAPES if name not in ("split", "shrunk")]
 
 
 def _identity(world: int, shape: str) -> list[Step] | None:
@@ -147,16 +149,17 @@ SCENARIOS = (IDENTITY, INTERLEAVED, RELATED, CHURN, DESTROYED, SUBGROUP, FORMS)
 
 def cases(tier: Tier) -> Iterator[Case]:
     if tier.level == SMOKE:
-        yield from IDENTITY.cases(tier, tier.near(4))
-        yield from SUBGROUP.cases(tier, tier.near(4))
+        yield from IDENTITY.cases(tier, tier.near(4), group=["world", *_NEW_GROUPS])
+        yield from SUBGROUP.cases(tier, tier.near(4), group=_NEW_GROUPS)
         yield from INTERLEAVED.cases(tier, tier.near(3), op=[MIXED, "allreduce"])
         yield from RELATED.cases(tier, tier.near(4), op=["allreduce"])
         yield from CHURN.cases(tier, tier.near(3), group=["varied"])
         yield from DESTROYED.cases(tier, tier.near(3), op=["allreduce"], group=["tail"])
     else:
         worlds = tier.near(3, 4) if tier.level == DEFAULT else tier.worlds
-        yield from IDENTITY.cases(tier, tier.worlds)
-        yield from SUBGROUP.cases(tier, tier.worlds)
+        shapes = _NEW_GROUPS if tier.level == DEFAULT else list(GROUP_SHAPES)
+        yield from IDENTITY.cases(tier, tier.worlds, group=["world", *shapes])
+        yield from SUBGROUP.cases(tier, tier.worlds, group=shapes)
         yield from FORMS.cases(tier, tier.near(8))
         yield from INTERLEAVED.cases(tier, worlds)
         yield from RELATED.cases(tier, tier.near(4))

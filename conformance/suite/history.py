@@ -76,7 +76,9 @@ def _pending(world: int, op: str, form: str, size: str, shape: str) -> list[Step
     common: dict[str, Any] = {"group": group, "optional": True}
     sends = usual("sendrecv", len(ranks), 0, size, "pending", dtype="int32", mode="async", handle=1, **common)
     call = usual(op, len(ranks), 1, size, form, **common)
-    return [*groups, sends, call, call, Wait(1)] if sends and call else None
+    # A monitored barrier is itself made of messages. If it takes the user's, it waits for its timeout.
+    start = [own_world(world)] if form == "monitored" else []
+    return [*start, *groups, sends, call, call, Wait(1)] if sends and call else None
 
 
 def _twins(world: int, op: str, shape: str) -> list[Step] | None:

@@ -7,6 +7,7 @@ it `breaks`, if only that one counts as catching it; and what its library `refus
 import importlib
 from pathlib import Path
 
+from blind.loader import BATCHES, mutants
 from msgspec.structs import replace
 from reference import Parts, Reference
 
@@ -35,4 +36,5 @@ def _adapter(bug):
 
 
 MUTANTS = {bug.__name__: _adapter(bug) for bug in _bugs()}
-globals().update(MUTANTS)
+BLIND = {f"blind_{name}": mutant for batch in BATCHES for name, mutant in mutants(batch).items()}
+globals().update(MUTANTS | BLIND)

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
-from mutants import MUTANTS
+from mutants import BLIND, MUTANTS
 
 from conformance.execute.executor import Executor
 from conformance.execute.startup import Backends
@@ -45,7 +45,7 @@ class Trials:
         (target,) = self.backends.targets
         if name:
             description = replace(
-                target.description, capabilities=MUTANTS[name].capabilities, imports=["mutants"]
+                target.description, capabilities=(MUTANTS | BLIND)[name].capabilities, imports=["mutants"]
             )
             target = replace(target, spec=f"{HERE / 'mutants.py'}:{name}", description=description)
         options = Options(timeout_scale=scale)
@@ -66,7 +66,7 @@ class Trials:
 
 def catching_clause(name, record):
     """The clause by which a record catches a mutant, or None. Where the mutant names one, no other counts."""
-    if wanted := MUTANTS[name].breaks:
+    if wanted := name in MUTANTS and MUTANTS[name].breaks:
         return (
             wanted if wanted in (record.broken if CLAUSES[wanted].required else record.advisories) else None
         )
