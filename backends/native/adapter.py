@@ -22,6 +22,7 @@ from conformance.spec.collectives import MIXED_OPS
 KNOWN = Path(__file__).parent
 _NON_MEMBER = dist.GroupMember.NON_GROUP_MEMBER
 
+_WEIGHTS = ("weights",) if "weights_only" in inspect.signature(dist.all_gather_object).parameters else ()
 #: Spelled out, because an adapter must have the method of each call that it names.
 _OPS = (*MIXED_OPS, "data_parallel")
 _FORMS, _APIS = AXES["form"].values, ("plain", "object", "functional", "autograd", "autograd_functional")
@@ -34,7 +35,7 @@ _OTHER_APIS = Support(
     mode=ANY,
     scope=ANY,
     use=ANY,
-    option=("none", "device", "batch"),
+    option=("none", "device", "batch", *_WEIGHTS),
 )
 #: What frameworks do around a call. A coalescing block is not here: torch refuses some mixtures of members.
 _HANDLING = Support(form=ANY, api=("plain", "functional"), mode=ANY, context=ANY, views=ANY)
@@ -43,7 +44,7 @@ _NOT_IN_TORCH = (
     Refusal(op=("allreduce",), api=("object",)),
     Refusal(op=("allgather",), form=("ragged",), api=("autograd",)),
     Refusal(op=("reduce_scatter",), form=("single",), api=("autograd",)),
-    Refusal(form=("self",)),
+    Refusal(form=("self",) if hasattr(dist, "gather_single") else ("self", "into")),
     # Autograd forbids overwriting a leaf while it is recording. Only this call goes through autograd.
     Refusal(op=("allreduce",), form=("coalesced",), api=("plain",), context=("leaf", "no_grad_wait")),
 )

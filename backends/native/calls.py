@@ -69,7 +69,7 @@ class NativeGroup(FunctionalGroup):
     def _option(self, request: Request) -> dict[str, Any]:
         if request.option == "device":
             return {"device": torch.device(dist.distributed_c10d._get_object_coll_device(self.group))}
-        return {"use_batch": True} if request.option == "batch" else {}
+        return {"batch": {"use_batch": True}, "weights": {"weights_only": True}}.get(request.option, {})
 
     def _run(self, request: Request, function: Any, *tensors: Any, **options: Any) -> Handle | None:
         work = function(*tensors, **options, **self._on(request), async_op=request.asynchronous)
@@ -142,6 +142,11 @@ class NativeGroup(FunctionalGroup):
 
     def gather(self, r: Request) -> Handle | None:
         return self._run(r, dist.gather, r.input, r.outputs or None, **self._root(r, "dst"))
+
+    def gather_single(self, r: Request) -> Handle | None:
+        if not (function := getattr(dist, "gather_single", None)):
+            raise NotImplementedError("this torch has no gather_single")
+        return self._run(r, function, r.input, r.output if r.outputs else None, **self._root(r, "dst"))
 
     def scatter(self, r: Request) -> Handle | None:
         return self._run(r, dist.scatter, r.output, r.inputs or None, **self._root(r, "src"))
@@ -234,7 +239,7 @@ class NativeGroup(FunctionalGroup):
 
     def allgather_object(self, r: Request) -> Any:
         gathered = [None] * len(r.members)
-        dist.all_gather_object(gathered, r.objects[0], **self._on(r))
+        dist.all_gather_object(gathered, r.objects[0], **self._on(r), **self._option(r))
         return gathered
 
     def broadcast_object(self, r: Request) -> Any:
@@ -244,12 +249,14 @@ class NativeGroup(FunctionalGroup):
 
     def gather_object(self, r: Request) -> Any:
         gathered = [None] * len(r.members) if dist.get_rank() == r.global_root else None
-        dist.gather_object(r.objects[0], gathered, **self._root(r, "dst"), **self._on(r))
+        dist.gather_object(r.objects[0], gathered, **self._root(r, "dst"), **self._on(r), **self._option(r))
         return gathered
 
     def scatter_object(self, r: Request) -> Any:
         received = [None]
-        dist.scatter_object_list(received, r.objects or None, **self._root(r, "src"), **self._on(r))
+        dist.scatter_object_list(
+            received, r.objects or None, **self._root(r, "src"), **self._on(r), **self._option(r)
+        )
         return received[0]
 
     def send_object(self, r: Request) -> None:

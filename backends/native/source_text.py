@@ -23,6 +23,7 @@ _PLAIN = {
     "broadcast": "dist.broadcast({inputs}[0], {global_root}, ",
     "reduce": "dist.reduce({inputs}[0], {global_root}, {op}, ",
     "gather": "dist.gather({inputs}[0], {outputs} or None, {global_root}, ",
+    "gather_single": "dist.gather_single({inputs}[0], ({outputs} or [None])[0], {global_root}, ",
     "scatter": "dist.scatter({outputs}[0], {inputs} or None, {global_root}, ",
     "barrier": "dist.barrier(",
 }

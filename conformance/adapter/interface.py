@@ -112,7 +112,7 @@ class Request:
     dim: int = 0
     #: For a library whose functional results are lazy: apply this to each one before waiting for it.
     then: Callable[[torch.Tensor], torch.Tensor] | None = None
-    #: For the `*_object` calls: also pass the library's optional `device`, or ask it to send in a `batch`.
+    #: For the `*_object` calls: also pass a `device`, send in a `batch`, or unpickle `weights` only.
     option: str = "none"
 
     @property

@@ -89,9 +89,9 @@ class CheckedCall:
             violations += self._match_sources(returned)
         for ours in self.allocations:
             actual = ours.guarded.read()
-            if ours.result is None:
+            if ours.result is None and self.part.call.use != "spoiled":
                 violations += self.checker.kept(ours.name, ours.guarded.shape, ours.before, actual)
-            elif filled and not self.superseded:
+            elif ours.result and filled and not self.superseded:
                 violations += self._check_output(ours, ours.result, actual)
             violations += self.check_guards(ours, actual)
         if not filled and self.plan.outputs:

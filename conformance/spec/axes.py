@@ -68,7 +68,7 @@ class Call(BaseStep, frozen=True):
     #: What happens to a functional result before it is waited for: nothing (`waited`); it is `viewed` or
     #: `pickled`; or its input is overwritten (`spoiled`).
     use: str = "waited"
-    #: The optional argument that an object call is given: `device` or `batch`.
+    #: The optional argument that an object call is given: `device`, `batch`, or `weights` only.
     option: str = "none"
     #: In a `Stretch`, neighbouring calls are made inside one coalescing `block`, or one that is `abandoned` by an
     #: exception; or are `fused` into one coalesced call.
@@ -155,7 +155,12 @@ _AXES = (
         prefix="in_",
     ),
     _rare("use", ("waited", "viewed", "pickled", "spoiled"), lambda call: APIS[call.api].lazy),
-    _rare("option", ("none", "device", "batch"), lambda call: not APIS[call.api].has_tensors, prefix="with_"),
+    _rare(
+        "option",
+        ("none", "device", "batch", "weights"),
+        lambda call: not APIS[call.api].has_tensors,
+        prefix="with_",
+    ),
     _rare("joined", ("alone", "block", "abandoned", "fused"), lambda call: call.has_tensors, prefix=None),
     Axis("root", (), lambda call: call.collective.rooted, str.isdigit, "root"),
     Axis("mode", ("blocking", "async"), declarable=True),

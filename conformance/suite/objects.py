@@ -31,6 +31,6 @@ def cases(tier: Tier) -> Iterator[Case]:
             )
         else:
             yield from calls.cases(calls.pairwise())
-        for option in _OPTIONS.get(op, ()) if tier.level == DEFAULT else ():
+        for option in ("weights", *_OPTIONS.get(op, ())) if tier.level == DEFAULT else ():
             calls = CallSpace(op, tier, _AXES, api="object", option=option)
             yield from calls.cases(calls.spread("group", "root"), calls.spread("values"))

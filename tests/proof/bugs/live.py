@@ -117,21 +117,30 @@ class ReadsInputLate(Communicator):
 
 
 class _TwoOrders(Calls):
-    """Adds the terms of a float32 sum in one of two orders."""
+    """Adds the terms of a bfloat16 sum in one of two orders."""
 
     def backwards(self):
         raise NotImplementedError
 
     def allreduce(self):
         r = self.request
-        if r.operator != "sum" or r.input.dtype != torch.float32:
+        if r.operator != "sum" or r.input.dtype != torch.bfloat16:
             return super().allreduce()
-        terms = [as_tensor(block, torch.float32) for block in self.via.allgather(self.loaded()[0])]
-        return self.fill([as_bytes(sum(terms[::-1] if self.backwards() else terms, start=-torch.zeros(())))])
+        terms = [as_tensor(block, torch.bfloat16) for block in self.via.allgather(self.loaded()[0])]
+        return self.fill(
+            [
+                as_bytes(
+                    sum(
+                        terms[::-1] if self.backwards() else terms,
+                        start=-torch.zeros((), dtype=torch.bfloat16),
+                    )
+                )
+            ]
+        )
 
 
 class OrderChangesEachCall(_TwoOrders):
-    """Every other float32 sum adds the ranks in the opposite order."""
+    """Every other bfloat16 sum adds the ranks in the opposite order."""
 
     breaks = "values.repeatable"
 
@@ -142,7 +151,7 @@ class OrderChangesEachCall(_TwoOrders):
 
 
 class OrderChangesWithSize(_TwoOrders):
-    """A float32 sum above 32 KiB adds the ranks in the opposite order."""
+    """A bfloat16 sum above 32 KiB adds the ranks in the opposite order."""
 
     breaks = "values.size_invariant"
 

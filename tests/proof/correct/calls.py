@@ -125,5 +125,9 @@ class Calls:
     def gather(self):
         self.fill(self.via.gather(self.loaded()[0], self.root()))
 
+    def gather_single(self):
+        blocks = self.via.gather(self.loaded()[0], self.root())
+        self.fill([np.concatenate(blocks)] if self.request.outputs else [])
+
     def scatter(self):
         self.fill([self.via.scatter(self.loaded(), self.root())])

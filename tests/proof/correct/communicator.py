@@ -19,7 +19,7 @@ _METHODS = (
         "allgather_single_coalesced",
     ),
     *("reduce_scatter", "reduce_scatter_ragged", "reduce_scatter_single", "reduce_scatter_single_coalesced"),
-    *("alltoall", "alltoall_ragged", "alltoall_single"),
+    *("alltoall", "alltoall_ragged", "alltoall_single", "gather_single"),
 )
 _APIS = ("functional", "autograd", "autograd_functional", "autograd_local")
 _OBJECT_METHODS = ("allgather", "allreduce", "broadcast", "gather", "scatter")
