@@ -95,7 +95,9 @@ _SIZE = Factor("size", ("n30", "n64", "n1", "s3x5", "64kib", "1mib_more"))
 
 def cases(tier: Tier) -> Iterator[Case]:
     if tier.level == SMOKE:
-        yield from REUSE.cases(tier, tier.near(2), reuse=["same", "new_in"], sizes=["n30"], mode=["blocking"])
+        yield from REUSE.cases(
+            tier, tier.near(2), reuse=["same", "new_in", "resized"], sizes=["n30"], mode=["blocking"]
+        )
         yield from CHAIN.cases(tier, tier.near(3), count=["7"], mode=["blocking"])
     elif tier.level == DEFAULT:
         yield from REUSE.cases(tier, tier.near(3), sizes=["n30", "64kib"], mode=["blocking"])

@@ -140,8 +140,11 @@ _GROUP = Factor("group", ("world",), ("tail",))
 def cases(tier: Tier) -> Iterator[Case]:
     two, three = tier.near(2), tier.near(3)
     if tier.level == SMOKE:
-        yield from COALESCED.cases(tier, two, changing=["shape"], mode=["blocking"])
-        yield from LAZY.cases(tier, two, op=["allreduce"], use=["viewed"], api=["functional"])
+        yield from COALESCED.cases(tier, two, changing=["shape", "operator"], mode=["blocking"])
+        yield from LAZY.cases(tier, two, op=["allreduce"], api=["functional"])
+        yield from DETERMINISM.cases(tier, tier.near(4), op=["allreduce"], dtype=["bfloat16"])
+        contexts = CallSpace("allreduce", tier, [_CONTEXT, MODE])
+        yield from contexts.cases(contexts.plain("context"))
         return
     worlds = three if tier.level == DEFAULT else tier.near(2, 3, 8)
     for scenario in (COALESCED, LAZY, TEMPORARY):
