@@ -71,6 +71,10 @@ class RunRecord(Struct, tag="run", tag_field="type"):
     planned: int = 0
     backends: list[Backend] = []
     clauses: list[Clause] = []
+    #: What the shards of one run share, and those of another do not. Empty if the job did not say.
+    job: str = ""
+    #: What each scenario tries, in one line, by its name.
+    scenarios: dict[str, str] = {}
 
 
 class RankEvidence(Struct, omit_defaults=True):

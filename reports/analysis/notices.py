@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from reports.reading.columns import Column, Night
 from reports.reading.files import Run
@@ -60,7 +61,9 @@ def _about_column(column: Column) -> Iterator[Notice]:
     yield from _about_night(column.nights[-1])
     for night in column.nights[:-1]:
         if shown := sum(column.cases[case] is record for case, record in night.cases.items()):
-            yield Notice(f"The latest run lacks {plural(shown, 'case')}, shown from the run of {night.when}.")
+            text = f"The latest run lacks {plural(shown, 'case')}, shown from the run of {night.when}."
+            patched = bool(night.runs[0].header.shard and _missing_shards(column.nights[-1]))
+            yield Notice(text + " Shards of different runs do not make a whole one." * patched, patched)
     builds = sorted({one_line(f"{each.version} at {each.path}") for each in column.loaded})
     if len(builds) > 1:
         yield Notice(f"The ranks did not all load the same build: {listing(builds, limit=4)}.")
@@ -92,11 +95,18 @@ def _about_night(night: Night) -> Iterator[Notice]:
         yield from _about_run(run)
     if all(record.verdict == "skipped" for record in night.cases.values()):
         yield Notice("No case was run.", True, chosen=bool(night.runs[0].header.filters))
-    shard = night.runs[0].header.shard
-    if len(shard) == 2 and len(night.runs) < shard[1]:
-        present = [str(index) for index in sorted(run.header.shard[0] for run in night.runs)]
-        which = f"shard {present[0]}" if len(present) == 1 else f"shards {listing(present)}"
+    if missing := _missing_shards(night):
         # One shard is what one job of a sharded run compares. Of several, all were meant to be there.
-        yield Notice(
-            f"Part of the run is missing: this is only {which} of {shard[1]}.", True, len(present) == 1
-        )
+        yield Notice(f"The run of {night.when} lacks {missing}.", True, chosen=len(night.runs) == 1)
+
+
+def _missing_shards(night: Night) -> str:
+    """`shards 1 and 3 of 4`, or "" if none is missing."""
+    shard = night.runs[0].header.shard
+    if len(shard) != 2 or len(night.runs) >= shard[1]:
+        return ""
+    present = {run.header.shard[0] for run in night.runs}
+    count = shard[1] - len(present)
+    named = [str(index) for index in islice((i for i in range(1, shard[1] + 1) if i not in present), 8)]
+    rest = [f"{count - len(named):,} more"] * (count > len(named))
+    return f"shard{'s' * (count > 1)} {listing(named + rest, limit=9)} of {shard[1]}"

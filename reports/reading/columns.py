@@ -5,12 +5,15 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 from reports.reading.files import Run
 from reports.records import Backend, CaseRecord, Library
 from reports.states import gravity
 from reports.text import listing, natural, one_line
+
+#: Shards that name no job belong to one run only if they started this close together.
+SHARD_WINDOW = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -124,9 +127,10 @@ def merge(runs: Sequence[Run]) -> list[Column]:
             records.setdefault(record.backend, []).append(record)
         for backend, own in records.items():
             series = nights[build_of(run, backend)]
-            if not series or not _is_further_shard(series[-1], run):
-                series.append(Night())
-            _add(series[-1], run, own)
+            night = next((each for each in reversed(series) if _is_further_shard(each, run)), None)
+            if night is None:
+                series.append(night := Night())
+            _add(night, run, own)
     # Labels keep the order in which they ran, so that "before" stands left of "after".
     builds = sorted(nights, key=lambda build: (build.backend, natural(build.version)))
     return [_column(title, build, nights[build]) for build, title in zip(builds, titles(builds), strict=True)]
@@ -180,7 +184,15 @@ def _is_further_shard(night: Night, run: Run) -> bool:
         and header.shard[1:] == first.shard[1:]
         and all(header.shard != other.header.shard for other in night.runs)
         and all(header.options.get(key) == first.options.get(key) for key in ("seed", "profile"))
+        and header.filters == first.filters
+        and header.job == first.job
+        and (bool(header.job) or _started_together(night.runs[0], run))
     )
+
+
+def _started_together(first: Run, other: Run) -> bool:
+    one, another = start_of(first), start_of(other)
+    return one is None or another is None or abs(another - one) <= SHARD_WINDOW
 
 
 def _add(night: Night, run: Run, records: list[CaseRecord]) -> None:

@@ -57,10 +57,25 @@ def test_each_build_is_a_column(run, first, second, titles):
 
 def test_shards_merge_into_the_same_report_as_one_run(run):
     records = faulty_suite(world_sizes=(2,))
-    shards = [run(records[i::3], shard=[i + 1, 3], machine={"host": f"runner-{i}"}) for i in (2, 0, 1)]
+    shards = [run(records[i::3], day=1, shard=[i + 1, 3], machine={"host": f"runner-{i}"}) for i in (2, 0, 1)]
     merged = report_of(*shards)
     assert report_markdown(merged) == report_markdown(report_of(run(records)))
     assert (merged.notices, trends(merged.columns)) == ([], {})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "joined"),
+    [
+        ({"day": 2}, {"day": 3}, False),
+        ({"day": 2, "job": "41"}, {"day": 2, "job": "42"}, False),
+        ({"day": 2, "job": "41"}, {"day": 3, "job": "41"}, True),
+    ],
+)
+def test_only_the_shards_of_one_run_are_joined(run, first, second, joined):
+    report = report_of(run([A], shard=[1, 2], **first), run([B], shard=[2, 2], **second))
+    said = " ".join(notice.text for notice in report.notices if notice.partial)
+    assert (len(report.columns[0].nights) == 1, report.assessments[0].partial) == (joined, not joined)
+    assert ("lacks shard 1 of 2" in said) == ("do not make a whole one" in said) == (not joined)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +88,7 @@ def test_shards_merge_into_the_same_report_as_one_run(run):
         ({"planned": 9}, "incomplete"),
         ({"left_out": 7}, "gave up on a backend and left out 7 cases"),
         ({"filters": ["-k", "allreduce"]}, "filtered, so it covers only part of its profile: -k allreduce"),
-        ({"shard": [2, 4]}, "only shard 2 of 4"),
+        ({"shard": [2, 4]}, "lacks shards 1, 3 and 4 of 4"),
     ],
 )
 def test_a_partial_run_says_so(run, fields, words):
