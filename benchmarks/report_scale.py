@@ -75,7 +75,7 @@ def browse(page_file: Path) -> str:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         start = time.perf_counter()
-        page.goto(page_file.as_uri())
+        page.goto(f"{page_file.as_uri()}#view=matrix")
         page.wait_for_function("() => document.querySelector('#matrix .cell')")
         drawn = time.perf_counter()
         page.click("#matrix .cell a")

@@ -18,13 +18,13 @@ class State:
 
 #: Gravest first. A group of results takes the look of the first state that it holds.
 STATES = {
-    "unexpected": State("✗", "unexpected", "a failure that no known failure excuses"),
-    "known": State("◆", "known", "a failure that is listed as known; it does not fail the run"),
-    "advisory": State("!", "advisory", "every required clause held, but an advisory one did not"),
-    "pass": State("✓", "pass", "every clause held"),
+    "unexpected": State("✗", "failed (unexpected)", "a failure that is not listed as known"),
+    "known": State("◆", "failed (known)", "just as real a failure, but listed as known, so CI stays green"),
+    "advisory": State("!", "advisory", "every required rule held, but a recommended one did not"),
+    "pass": State("✓", "pass", "every rule held"),
     "unsupported": State("⊘", "unsupported", "the library refused the call, or has no such call"),
     "skipped": State("»", "skipped", "could not be run on that machine"),
-    "absent": State("·", "not run", "another column has this case, and this one does not"),
+    "absent": State("·", "not run", "not tried on this backend"),
 }
 _ORDER = {name: index for index, name in enumerate(STATES)}
 
@@ -47,7 +47,7 @@ def is_failure(record: CaseRecord) -> bool:
 
 
 def in_words(counts: Mapping[str, int]) -> str:
-    """`3 unexpected, 940 pass`."""
+    """`3 failed (unexpected), 940 pass`."""
     parts = [f"{counts[name]:,} {state.word}" for name, state in STATES.items() if counts.get(name)]
     return ", ".join(parts) or "no results"
 

@@ -52,7 +52,7 @@ def night(run: Callable[[], int], directory: Path, nights: Path, accept: bool = 
     if code in (0, 1):
         _keep(nights, results, advanced(baseline, tonight, accept=accept))
     publish_diff(changes, directory / "diff.md", directory / "diff.html", keep=[results])
-    publish_runs([*earlier[-(NIGHTS - 1) :], *tonight], directory, keep=[results])
+    publish_runs([*earlier[-(NIGHTS - 1) :], *tonight], directory, keep=[results], changes=changes)
     summary.write_bytes(b"\n".join((directory / name).read_bytes() for name in ("diff.md", "summary.md")))
     return code
 

@@ -15,6 +15,7 @@ _FIRST = {
     "dtype": "float32 float64 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool",
     "operator": "sum avg product min max",
     "layout": "contiguous offset",
+    "fault": "kill exit exception stop freeze skip late abort shutdown partition storeloss",
 }
 
 _IN_AN_ID = re.compile(
@@ -48,6 +49,12 @@ def call_of(record: CaseRecord) -> str:
     return record.axes.get("op") or record.op
 
 
+def scenario_of(record: CaseRecord) -> str:
+    """The program of several steps that a case runs, or "" for a single call of a collective."""
+    head = record.case.partition("/")[0]
+    return record.axes.get("scenario") or (head if head != record.op else "")
+
+
 def is_ordinary(record: CaseRecord) -> bool:
     """Whether a case is an everyday call: the evidence for "can I use this dtype with this collective?"."""
     axes = axes_of(record)
@@ -55,7 +62,8 @@ def is_ordinary(record: CaseRecord) -> bool:
         "dtype" in axes
         and record.topic in ("values", "")
         and record.case.startswith(f"{record.op}/")
-        and axes.get("layout") not in NON_CONTIGUOUS
+        and axes.get("layout", "contiguous") in ("contiguous", "offset")
+        and axes.get("shape") != "empty"
         and axes.get("api", "plain") == "plain"
         and axes.get("form", "plain") in ("plain", "single")
         and axes.get("mode", "blocking") == "blocking"

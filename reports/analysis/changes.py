@@ -78,6 +78,10 @@ class Comparison:
     compared: int
     uncompared: int
 
+    @property
+    def regressions(self) -> int:
+        return sum(section.size for section in self.sections if section.fails)
+
 
 @dataclass(frozen=True)
 class Diff:
@@ -90,7 +94,7 @@ class Diff:
 
     @property
     def regressions(self) -> int:
-        return sum(section.size for each in self.comparisons for section in each.sections if section.fails)
+        return sum(each.regressions for each in self.comparisons)
 
     @property
     def fails(self) -> bool:

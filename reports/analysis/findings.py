@@ -2,15 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from reports.analysis.grouping import Group, Symptom, family, group
+from reports.analysis.vocabulary import word
 from reports.records import FAILING, CaseRecord
 from reports.states import STATES, state_of
+from reports.text import one_line
 
-_HARM = ("silent wrong answer", "broken rule", "crash", "hang", "error", "advisory")
+SILENT = "silent wrong answer"
+_HARM = (SILENT, "broken rule", "crash", "hang", "error", "advisory")
 _MAX_REASONS = 200
 _SILENT_TOPICS = ("values", "gradients", "refusal")
 
@@ -20,10 +23,16 @@ class Finding(Group):
     #: `unexpected`, `known` or `advisory`.
     state: str
     harm: str
+    #: No other finding of its column has the same one.
+    title: str
 
     @property
-    def title(self) -> str:
-        return f"{self.harm} in {self.ops}"
+    def is_silent(self) -> bool:
+        return self.harm == SILENT
+
+    @property
+    def of_gradients(self) -> bool:
+        return family(self.symptom.clause) == "gradients"
 
 
 def findings(records: Sequence[CaseRecord]) -> list[Finding]:
@@ -38,7 +47,31 @@ def findings(records: Sequence[CaseRecord]) -> list[Finding]:
             affected[own].append(row)
     passing = [row for row, record in enumerate(records) if record.verdict == "pass"]
     found = [_finding(each) for each in group(records, affected, passing)]
-    return sorted(found, key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))
+    found.sort(key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))
+    return _told_apart(found)
+
+
+def _told_apart(found: list[Finding]) -> list[Finding]:
+    """Where titles are the same, add what differs."""
+    details: list[Callable[[Finding], str]] = [
+        lambda each: "" if each.symptom.reason else each.symptom.kind[2],
+        lambda each: ", ".join(word("layout", name) for name in each.pattern.values.get("layout", [])),
+        lambda each: each.pattern.when,
+        lambda each: ", ".join(each.clauses[:3]),
+        lambda each: f"as in {each.smallest.case}",
+        lambda each: each.symptom.reason or each.state,
+    ]
+    for detail in details:
+        alike = defaultdict(list)
+        for each in found:
+            alike[each.title].append(detail(each))
+        found = [
+            replace(each, title=f"{each.title} ({one_line(detail(each))})")
+            if len(set(alike[each.title])) > 1 and detail(each)
+            else each
+            for each in found
+        ]
+    return found
 
 
 def _reasons(texts: set[str]) -> dict[str, list[str]]:
@@ -96,8 +129,15 @@ def _gist(error: str) -> str:
 
 def _finding(found: Group) -> Finding:
     state, harm, _ = found.symptom.kind
+    clause = found.symptom.clause
     if harm == "fail":
         mostly_wrong = 2 * sum(bool(case.mismatches) for case in found.cases) > len(found.cases)
-        silent = mostly_wrong or family(found.symptom.clause) in _SILENT_TOPICS
-        harm = "silent wrong answer" if silent else "broken rule"
-    return Finding(**vars(found), state=state, harm=harm)
+        silent = mostly_wrong or family(clause) in _SILENT_TOPICS or clause == "faults.no_wrong_data"
+        harm = SILENT if silent else "broken rule"
+    what = harm
+    if harm in ("broken rule", "advisory"):
+        what = f"{harm} {one_line(clause)}".rstrip()
+    elif harm == SILENT and family(clause) == "gradients":
+        what = "silent wrong gradient"
+    title = f"{what} in {found.ops} {found.pattern.theme}".rstrip()
+    return Finding(**vars(found), state=state, harm=harm, title=title)

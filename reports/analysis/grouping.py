@@ -15,8 +15,9 @@ import numpy as np
 from reports.analysis import traits
 from reports.analysis.axes import NON_CONTIGUOUS, call_of, ordered
 from reports.analysis.frames import axes_frame
+from reports.analysis.patterns import Pattern, pattern_of
 from reports.analysis.traits import Conditions, Rows
-from reports.records import CaseRecord
+from reports.records import FAILING, CaseRecord
 from reports.text import listing, one_line, plural
 
 # Beyond this many groups of one symptom there is no pattern to find, and comparing them all is quadratic.
@@ -46,10 +47,8 @@ class Group:
     clauses: list[str]
     #: Smallest first.
     cases: list[CaseRecord]
-    #: What these cases share and the controls lack; empty if nothing does.
-    traits: str
-    #: How many controls share it too.
-    spared: int
+    #: What these cases share and the controls lack.
+    pattern: Pattern
 
     @property
     def smallest(self) -> CaseRecord:
@@ -61,14 +60,15 @@ class Group:
 
     @property
     def extent(self) -> str:
-        if self.spared:
-            return f"{len(self.cases):,} of {len(self.cases) + self.spared:,} similar cases"
+        if self.pattern.spared:
+            return f"{len(self.cases):,} of {len(self.cases) + self.pattern.spared:,} similar cases"
         return plural(len(self.cases), "case")
 
     @property
     def scope(self) -> str:
-        """`40 of 52 similar cases: only dtype uint8`."""
-        return f"{self.extent}: {self.traits}" if self.traits else self.extent
+        """`40 of 52 similar cases, with dtype uint8, in both world sizes tried`."""
+        spread = self.pattern.spread and f"in {self.pattern.spread}"
+        return ", ".join(filter(None, [self.extent, self.pattern.when, spread]))
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,11 @@ def group(
                 else traits.separate(space, np.array(own), others)
             )
             pieces += [_Piece(symptom, part, others, traits.shared(space, part, others)) for part in parts]
-    groups = [_group(space, records, joined) for joined in _joined(space, pieces)]
+    failures: dict[str, list[int]] = defaultdict(list)
+    for row, record in enumerate(records):
+        if record.verdict in FAILING:
+            failures[call_of(record)].append(row)
+    groups = [_group(space, records, joined, failures) for joined in _joined(space, pieces)]
     return sorted(groups, key=lambda each: -len(each.cases))
 
 
@@ -190,14 +194,23 @@ def _rate(space: traits.Space, conditions: Conditions, piece: _Piece) -> float:
     return len(piece.rows) / (len(piece.rows) + len(space.within(conditions, piece.controls)))
 
 
-def _group(space: traits.Space, records: Sequence[CaseRecord], pieces: list[_Piece]) -> Group:
+def _group(
+    space: traits.Space,
+    records: Sequence[CaseRecord],
+    pieces: list[_Piece],
+    failures: Mapping[str, list[int]],
+) -> Group:
     rows, _ = _pooled(pieces)
     clauses: Counter[str] = Counter()
     for piece in pieces:
         clauses[piece.symptom.clause] += len(piece.rows)
     cases = sorted((records[row] for row in rows.tolist()), key=_smallness)
     named = [clause for clause, _ in clauses.most_common() if clause]
-    return Group(pieces[0].symptom, named, cases, *_description(space, pieces))
+    if all(case.verdict == "unsupported" and pieces[0].symptom.clause in case.advisories for case in cases):
+        # The controls are passes, so all that they could explain is why these calls were refused.
+        return Group(pieces[0].symptom, named, cases, Pattern())
+    failed = np.array([row for op in set(map(call_of, cases)) for row in failures[op]], dtype=np.intp)
+    return Group(pieces[0].symptom, named, cases, _pattern(space, pieces, failed))
 
 
 def _pooled(pieces: list[_Piece]) -> tuple[Rows, Rows]:
@@ -205,18 +218,17 @@ def _pooled(pieces: list[_Piece]) -> tuple[Rows, Rows]:
     return np.unique(np.concatenate(rows)), np.unique(np.concatenate(controls))
 
 
-def _description(space: traits.Space, pieces: list[_Piece]) -> tuple[str, int]:
-    """What the cases share, and how many controls do too; or what most share, if that says far more."""
+def _pattern(space: traits.Space, pieces: list[_Piece], failed: Rows) -> Pattern:
+    """What the cases share; or what most share, if that says far more."""
     rows, controls = _pooled(pieces)
-    conditions = traits.essential(space, traits.shared(space, rows, controls), rows, controls)
-    spared = len(space.within(conditions, controls))
-    if spared > len(rows):
+    pattern = pattern_of(space, rows, controls, failed)
+    if pattern.spared > len(rows):
         main: list[_Piece] = []
         for piece in sorted(pieces, key=lambda piece: -len(piece.rows)):
             if sum(len(each.rows) for each in main) < _MOST * len(rows):
                 main.append(piece)
         most, theirs = _pooled(main)
-        narrower = traits.essential(space, traits.shared(space, most, theirs), most, theirs)
-        if narrower and len(space.within(narrower, theirs)) <= len(most):
-            return traits.describe(space, narrower, most, theirs, "mostly"), 0
-    return traits.describe(space, conditions, rows, controls, "only"), spared
+        narrower = pattern_of(space, most, theirs, failed) if len(main) < len(pieces) else pattern
+        if narrower.when and narrower.spared <= len(most):
+            return Pattern(when=f"mostly {narrower.when}", theme=f"mostly {narrower.theme}")
+    return pattern

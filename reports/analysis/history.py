@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from reports.analysis.changes import BREAKING, DISAPPEARED, FIX, kind_of
 from reports.analysis.notices import is_whole
 from reports.reading.columns import Build, Column, Night, in_order, titles
 from reports.records import CaseRecord
@@ -17,12 +18,14 @@ _AT_FAULT = ("wrong", "raised", "hung", "died")
 @dataclass(frozen=True)
 class Point:
     night: Night
-    version: str
+    column: Column
     counts: Counter[str]
     partial: bool
-    #: Against the point before; None for the first.
-    broke: int | None
-    fixed: int | None
+    #: Against the point before, as `collconf diff` counts them; None for the first point.
+    regressed: list[tuple[CaseRecord, CaseRecord]] | None = None
+    fixed: int = 0
+    #: The cases of the point before that this one did not run.
+    uncompared: int = 0
 
     @property
     def failures(self) -> int:
@@ -31,7 +34,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Unsteady:
-    """A case that both passed and failed on one build."""
+    """A case that both passed and failed."""
 
     case: str
     #: Its state in each night, oldest first.
@@ -40,22 +43,26 @@ class Unsteady:
     tries: int
     #: False if it changed once and stayed so, which may be a real regression or fix.
     flaky: bool
+    #: How many builds it ran on.
+    builds: int
+    #: Where it last failed.
+    failed_in: Point
 
 
-def trends(columns: Sequence[Column]) -> dict[str, list[Point]]:
-    """The nights of each backend that has several, across versions: a nightly build has a new one daily."""
-    series: dict[Build, list[Column]] = defaultdict(list)
+def series(columns: Sequence[Column]) -> dict[str, list[Point]]:
+    """The nights of each backend, across versions: a nightly build has a new one daily."""
+    backends: dict[Build, list[Column]] = defaultdict(list)
     for column in columns:
-        series[replace(column.build, library="", version="", torch="")].append(column)
+        backends[replace(column.build, library="", version="", torch="")].append(column)
     found = {}
-    for title, versions in zip(titles(list(series)), series.values(), strict=True):
+    for title, versions in zip(titles(list(backends)), backends.values(), strict=True):
         nights = _chronological(versions)
         if sum(before is not after for (_, before), (_, after) in pairwise(nights)) < len(versions):
             found[title] = nights
         else:
             # Versions that take turns are tested side by side, and one is not the other's past.
             found |= {column.title: _chronological([column]) for column in versions}
-    return {title: _points(nights) for title, nights in found.items() if len(nights) > 1}
+    return {title: _points(nights) for title, nights in found.items()}
 
 
 def _chronological(columns: list[Column]) -> list[tuple[Night, Column]]:
@@ -66,32 +73,43 @@ def _chronological(columns: list[Column]) -> list[tuple[Night, Column]]:
 def _points(nights: list[tuple[Night, Column]]) -> list[Point]:
     points: list[Point] = []
     for night, column in nights:
-        broke = fixed = None
+        point = Point(night, column, Counter(map(state_of, night.cases.values())), not is_whole(night))
         if points:
-            before = points[-1].night.cases
-            pairs = [(before[case], now) for case, now in night.cases.items() if case in before]
-            broke = sum(_passed(old) and is_failure(new) for old, new in pairs)
-            fixed = sum(is_failure(old) and _passed(new) for old, new in pairs)
-        counts = Counter(map(state_of, night.cases.values()))
-        points.append(Point(night, column.library, counts, not is_whole(night), broke, fixed))
+            changes = defaultdict(list)
+            for case, old in sorted(points[-1].night.cases.items()):
+                changes[kind_of(old, night.cases.get(case), allow_known=False)].append(old)
+            regressed = [(old, night.cases[old.case]) for kind in BREAKING for old in changes[kind]]
+            point = replace(
+                point, regressed=regressed, fixed=len(changes[FIX]), uncompared=len(changes[DISAPPEARED])
+            )
+        points.append(point)
     return points
 
 
-def unsteady(column: Column) -> list[Unsteady]:
+def unsteady(points: list[Point]) -> list[Unsteady]:
     """Flaky cases first, the most often failing of them at the top."""
-    if len(column.nights) == 1 and not column.repeats:
+    if len(points) == 1 and not points[0].night.repeats:
         return []
-    suspects = {case for night in column.nights for case, record in night.cases.items() if is_failure(record)}
+    last_failed = {
+        case: point for point in points for case, record in point.night.cases.items() if is_failure(record)
+    }
     found = []
-    for case in suspects:
-        nights = [n.repeats.get(case) or [n.cases[case]] for n in column.nights if case in n.cases]
+    for case, failed_in in last_failed.items():
+        ran = [point for point in points if case in point.night.cases]
+        nights = [point.night.repeats.get(case) or [point.night.cases[case]] for point in ran]
         outcomes = [[is_failure(r) for r in night if is_failure(r) or _passed(r)] for night in nights]
-        tries = [failed for night in outcomes for failed in night]
-        if not all(tries):
-            flips = sum(before != after for before, after in pairwise(tries))
-            flaky = flips > 1 or any(len(set(night)) > 1 for night in outcomes)
-            states = [state_of(n.cases[case]) if case in n.cases else "absent" for n in column.nights]
-            found.append(Unsteady(case, states, sum(tries), len(tries), flaky))
+        tries = [
+            (failed, point.column.build)
+            for point, night in zip(ran, outcomes, strict=True)
+            for failed in night
+        ]
+        flips = [(before[1], after[1]) for before, after in pairwise(tries) if before[0] != after[0]]
+        flaky = len(flips) > 1 or any(len(set(night)) > 1 for night in outcomes)
+        # One change that came with a new build is a regression or a fix, and the trend shows those.
+        if flaky or (flips and flips[0][0] == flips[0][1]):
+            states = [state_of(p.night.cases[case]) if case in p.night.cases else "absent" for p in points]
+            failures, builds = sum(failed for failed, _ in tries), len({build for _, build in tries})
+            found.append(Unsteady(case, states, failures, len(tries), flaky, builds, failed_in))
     return sorted(found, key=lambda each: (not each.flaky, -each.failures, each.case))
 
 

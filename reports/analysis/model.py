@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from reports.analysis.axes import scenario_of
+from reports.analysis.changes import Diff
+from reports.analysis.conclusions import Conclusion, Since, conclude
 from reports.analysis.findings import Finding, findings
 from reports.analysis.frames import Matrix, matrix
-from reports.analysis.history import Unsteady, unsteady
+from reports.analysis.history import Point, Unsteady, series, unsteady
 from reports.analysis.notices import Notice, is_whole, notices
-from reports.reading.columns import Column, merge
+from reports.reading.columns import Column, in_order, merge
 from reports.reading.files import Run
 from reports.records import CaseRecord
-from reports.states import STATES, state_of
+from reports.states import state_of
+from reports.text import plural
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,51 @@ class Assessment:
     column: Column
     counts: Counter[str]
     findings: list[Finding]
+    #: Of all builds of this backend, if this is the latest.
     unsteady: list[Unsteady]
     partial: bool
+    since: Since | None
+    conclusion: Conclusion
+
+    @property
+    def failures(self) -> int:
+        return self.counts["unexpected"] + self.counts["known"]
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(finding.is_silent for finding in self.findings)
+
+    @property
+    def regressed(self) -> int:
+        return self.since.regressed if self.since else 0
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.counts["unexpected"] or self.regressed)
+
+    @property
+    def faults(self) -> str:
+        """`18 faults, 14 of them silent wrong answers`."""
+        count = sum(finding.state != "advisory" for finding in self.findings)
+        silent = sum(finding.is_silent for finding in self.findings)
+        if not silent:
+            return plural(count, "fault") if count else "no faults"
+        if count == 1:
+            return "1 fault, a silent wrong answer"
+        what = "silent wrong answers" if silent > 1 else "a silent wrong answer"
+        return f"{count:,} faults, {silent:,} of them {what}"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Cases on which the columns can be compared like for like."""
+
+    #: What the page's filter calls them, and what a reader does.
+    name: str
+    words: str
+    cases: set[str]
+    #: For each column.
+    counts: list[Counter[str]]
 
 
 @dataclass(frozen=True)
@@ -31,26 +78,51 @@ class Report:
     notices: list[Notice]
     #: Every case of any column, in order of id, with a record that gives its axes.
     cases: dict[str, CaseRecord]
+    #: The nights of each backend that has several.
+    trends: dict[str, list[Point]]
 
     @property
     def columns(self) -> list[Column]:
         return [assessment.column for assessment in self.assessments]
 
-    @property
-    def states(self) -> list[str]:
-        """The states that occur, and `unexpected` always, since a zero there is the headline."""
-        occurring = {name for each in self.assessments for name, count in each.counts.items() if count}
-        return [name for name in STATES if name in occurring or name == "unexpected"]
+    @cached_property
+    def scenarios(self) -> dict[str, str]:
+        """What each scenario tries, in the latest run's wording."""
+        return {name: line for run in in_order(self.runs) for name, line in run.header.scenarios.items()}
 
     @cached_property
-    def by_collective(self) -> Matrix:
-        results = [
-            (r.op, column.title, state_of(r)) for column in self.columns for r in column.cases.values()
-        ]
-        return matrix(results)
+    def matrices(self) -> tuple[Matrix, Matrix]:
+        """Single calls by collective, and the other cases by scenario."""
+        scenarios = {case: scenario_of(record) for case, record in self.cases.items()}
+        parts: tuple[list[tuple[str, str, str]], ...] = ([], [])
+        for column in self.columns:
+            for case, record in column.cases.items():
+                parts[bool(scenarios[case])].append(
+                    (scenarios[case] or record.op, column.title, state_of(record))
+                )
+        return matrix(parts[0]), matrix(parts[1])
+
+    @cached_property
+    def shared(self) -> list[Shared]:
+        """The cases that all columns ran, and those that all accepted; each only if that is not all of them."""
+        found: list[Shared] = []
+        cases = set(self.cases)
+        for name, words, verdict in (
+            ("ran", "all ran", "skipped"),
+            ("accepted", "all accepted", "unsupported"),
+        ):
+            fewer = cases.intersection(
+                *({c for c, r in each.cases.items() if r.verdict != verdict} for each in self.columns)
+            )
+            if len(self.columns) > 1 and len(fewer) < len(cases):
+                counts = [Counter(state_of(column.cases[case]) for case in fewer) for column in self.columns]
+                found.append(Shared(name, words, fewer, counts))
+            cases = fewer
+        return found
 
 
-def assess(runs: Sequence[Run]) -> Report:
+def assess(runs: Sequence[Run], changes: Diff | None = None) -> Report:
+    """`changes` compares the latest runs with a baseline, which then stands in for the run before them."""
     columns = merge(runs)
     cases: dict[str, CaseRecord] = {}
     for column in columns:
@@ -58,11 +130,29 @@ def assess(runs: Sequence[Run]) -> Report:
         cases.update(
             {case: r for case, r in column.cases.items() if r.verdict == "pass" or case not in cases}
         )
+    nights = series(columns)
     assessments = []
     for column in columns:
         records = list(column.cases.values())
         counts = Counter(map(state_of, records))
         counts["absent"] = len(cases) - len(records)
         partial = not is_whole(column.nights[-1])
-        assessments.append(Assessment(column, counts, findings(records), unsteady(column), partial))
-    return Report(runs, assessments, notices(runs, columns), {case: cases[case] for case in sorted(cases)})
+        points = next(each for each in nights.values() if any(point.column is column for point in each))
+        found, since = findings(records), _since(column, points, changes)
+        conclusion = conclude(column, counts, found, partial=partial, since=since)
+        flaky = unsteady(points) if points[-1].column is column else []
+        assessments.append(Assessment(column, counts, found, flaky, partial, since, conclusion))
+    trends = {title: points for title, points in nights.items() if len(points) > 1}
+    return Report(
+        runs, assessments, notices(runs, columns), {case: cases[case] for case in sorted(cases)}, trends
+    )
+
+
+def _since(column: Column, points: list[Point], changes: Diff | None) -> Since | None:
+    for each in changes.comparisons if changes else ():
+        if changes and each.new and each.new.build == column.build and each.compared:
+            return Since("the baseline", 0 if changes.accepted else each.regressions, each.uncompared)
+    place = max(index for index, point in enumerate(points) if point.column is column)
+    if (regressed := points[place].regressed) is None:
+        return None
+    return Since(f"the run of {points[place - 1].night.when}", len(regressed), points[place].uncompared)

@@ -5,6 +5,7 @@ Without that test, any handful of failures would seem to be caused by the dtypes
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -13,7 +14,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from reports.analysis.axes import NON_CONTIGUOUS
-from reports.text import listing, one_line
 
 #: Positions in a `Space`.
 Rows = NDArray[np.intp]
@@ -67,15 +67,17 @@ def space_of(axes: pd.DataFrame) -> Space:
     return Space(values, codes, points.astype(np.int32), bounds)
 
 
-def shared(space: Space, failing: Rows, passing: Rows) -> Conditions:
+def shared(space: Space, failing: Rows, passing: Rows, without: Collection[str] = ()) -> Conditions:
     """A few conditions that every failing case meets, and that rule out many passing ones."""
-    conditions = _conditions(space, failing, passing, _WEAK)
+    conditions = _conditions(space, failing, passing, _WEAK, without)
     if not conditions or len(space.within(conditions, passing)) <= len(failing):
         return conditions
-    return _conditions(space, failing, passing, _STRONG)
+    return _conditions(space, failing, passing, _STRONG, without)
 
 
-def _conditions(space: Space, failing: Rows, passing: Rows, evidence: float) -> Conditions:
+def _conditions(
+    space: Space, failing: Rows, passing: Rows, evidence: float, without: Collection[str]
+) -> Conditions:
     seen = space.count_all(failing) > 0
     allowed_on = {axis: seen[a:b] for axis, (a, b) in zip(space.codes, pairwise(space.bounds), strict=True)}
     conditions: Conditions = {}
@@ -86,7 +88,7 @@ def _conditions(space: Space, failing: Rows, passing: Rows, evidence: float) -> 
         scores = {
             axis: _fit(len(failing), kept) - _fit(len(failing), len(left)) - _cost(present, chosen)
             for axis, (kept, present, chosen) in zip(space.codes, by_axis.T.tolist(), strict=True)
-            if kept < len(left)
+            if kept < len(left) and axis not in without
         }
         if max(scores.values(), default=-math.inf) < evidence:
             break
@@ -133,46 +135,6 @@ def strided_axis(space: Space, conditions: Conditions) -> str | None:
         if axis in conditions and NON_CONTIGUOUS.issuperset(space.named(axis, conditions[axis])):
             return axis
     return None
-
-
-def describe(space: Space, conditions: Conditions, failing: Rows, passing: Rows, lead: str) -> str:
-    """`only non-contiguous inputs, any dtype`, where `lead` is the first word."""
-    alike = space.within(conditions, passing)
-    phrases = []
-    said = set()
-    if strided := strided_axis(space, conditions):
-        said.add(strided)
-        buffers = "buffers" if strided == "layout" else "upstream gradients"
-        sides = space.named("side", conditions["side"]) if "side" in conditions else []
-        if strided == "layout" and sides in (["input"], ["output"]):
-            said.add("side")
-            buffers = f"{sides[0]}s"
-        phrases.append(f"non-contiguous {buffers} ({', '.join(space.named(strided, conditions[strided]))})")
-    for axis, allowed in sorted(conditions.items()):
-        if axis not in said:
-            excluded = ~allowed & (space.count(axis, passing) > 0)
-            phrases.append(_phrase(axis, space.named(axis, allowed), space.named(axis, excluded)))
-    free = []
-    for axis in ("dtype", "operator", "world_size"):
-        hit = set(space.named(axis, space.count(axis, failing) > 0)) - {""}
-        spared = set(space.named(axis, space.count(axis, alike) > 0)) - {""} - hit
-        if axis not in conditions and len(hit) > 1 and not spared:
-            free.append(axis.replace("_", " "))
-    parts = [f"{lead} {phrases[0]}{' with ' * (len(phrases) > 1)}{'; '.join(phrases[1:])}"] if phrases else []
-    if free:
-        parts.append(f"any {listing(free, 'or')}")
-    return one_line(", ".join(parts), 400)
-
-
-def _phrase(axis: str, allowed: list[str], excluded: list[str]) -> str:
-    name = axis.replace("_", " ")
-    if axis == "world_size" and len(allowed) > 1 and max(map(int, excluded)) < int(allowed[0]):
-        return f"{name} {allowed[0]} and up"
-    if excluded == [""] and len(allowed) > 1:
-        return f"cases with a {name}"
-    if len(allowed) > 3 and len(excluded) < len(allowed) - 1:
-        return f"{name} other than {listing([value or 'none' for value in excluded])}"
-    return f"{name} {listing([value or 'none' for value in allowed], 'or')}"
 
 
 def _densest(space: Space, failing: Rows, passing: Rows) -> Rows:

@@ -9,17 +9,23 @@ from reports.text import one_line
 
 
 def badge(report: Report) -> str:
-    counts = sum((assessment.counts for assessment in report.assessments), Counter[str]())
-    partial = not report.assessments or any(notice.partial for notice in report.notices)
-    tried = ("unexpected", "known", "advisory", "pass")
-    shown = tried if any(counts[name] for name in tried) else ("unsupported", "skipped")
-    message = in_words({name: counts[name] for name in shown})
-    if counts["unexpected"]:
+    assessments = report.assessments
+    counts = sum((each.counts for each in assessments), Counter[str]())
+    failed, passed = counts["unexpected"] + counts["known"], counts["advisory"] + counts["pass"]
+    regressed = sum(each.regressed for each in assessments)
+    partial = not assessments or any(notice.partial for notice in report.notices)
+    parts = [f"{failed:,} failed ({counts['unexpected']:,} unexpected)"] if failed else []
+    parts += [f"{regressed:,} regressed"] if regressed else []
+    parts += [f"{passed:,} pass"] if passed else []
+    message = ", ".join(parts) or in_words({name: counts[name] for name in ("unsupported", "skipped")})
+    if any(each.is_wrong for each in assessments):
+        message = f"silent wrong answers, {message}"
+    if any(each.has_news for each in assessments):
         colour = "#c62828"
-    elif partial or not counts["pass"]:
-        colour = "#6b7280"
+    elif failed:
+        colour = "#b4500a"
     else:
-        colour = "#7e4fb8" if counts["known"] else "#1a7f37"
+        colour = "#6b7280" if partial or not passed else "#1a7f37"
     subject = one_line(report.columns[0].title, 40) if len(report.columns) == 1 else "collective"
     label, message = f"{subject} conformance", message + " (partial run)" * partial
     return render("badge.svg", label=label, message=message, colour=colour)

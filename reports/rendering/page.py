@@ -9,30 +9,41 @@ from markupsafe import Markup
 
 from reports.analysis import timings
 from reports.analysis.changes import Diff
-from reports.analysis.history import trends
 from reports.analysis.model import Report
 from reports.analysis.specification import specification
-from reports.rendering.payload import payload
+from reports.analysis.vocabulary import phrase
+from reports.rendering.payload import MAX_LISTED, payload
 from reports.rendering.templating import render
 
-#: How many findings, flaky cases or changed cases a list spells out. The case list has them all.
-MAX_LISTED = 200
-
-_SCRIPTS = ("dom.js", "results.js", "matrix.js", "cases.js", "evidence.js", "navigation.js")
+_SCRIPTS = (
+    "dom.js",
+    "results.js",
+    "filters.js",
+    "matrix.js",
+    "support.js",
+    "cases.js",
+    "timeline.js",
+    "evidence.js",
+    "place.js",
+    "navigation.js",
+)
 
 
 def report_page(report: Report) -> str:
     script = "\n".join(map(_asset, _SCRIPTS))
     topics = specification(report.runs, report.columns)
+    detection, recovery = (
+        timings.plot(report.columns, each) for each in (timings.detection, timings.recovery)
+    )
     return render(
         "report.html",
         report=report,
-        payload=payload(report),
+        payload=payload(report, [row for plot in (detection, recovery) if plot for row in plot.rows]),
         specification=topics,
         rules={each.clause.id: each.clause.rule for clauses in topics.values() for each in clauses},
-        trends=trends(report.columns),
-        detection=timings.plot(report.columns, "detection_seconds"),
-        recovery=timings.plot(report.columns, "recovery_seconds"),
+        detection=detection,
+        recovery=recovery,
+        phrase=phrase,
         duration=timings.duration,
         link=_link,
         limit=MAX_LISTED,

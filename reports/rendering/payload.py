@@ -6,21 +6,26 @@ that a reader opens, and leaves no character that could end a script element.
 
 import base64
 import gzip
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
-from reports.analysis.axes import is_ordinary
+from reports.analysis.axes import is_ordinary, scenario_of
 from reports.analysis.frames import axes_frame
-from reports.analysis.history import repeats_summary
+from reports.analysis.history import Point, repeats_summary
 from reports.analysis.model import Assessment, Report
+from reports.analysis.timings import Spread, Untimed, detection, recovery
+from reports.analysis.vocabulary import phrase, word
+from reports.reading.columns import Column
 from reports.records import CaseRecord
 from reports.states import STATES, broken_clauses, gravity, state_of
 
 #: The data of a page stays within this many bytes for each 100,000 results, by leaving out evidence.
 BUDGET = 7_000_000
+#: How many findings, flaky cases or regressed cases a list spells out.
+MAX_LISTED = 200
 _CHUNK_RECORDS = 200
 _CHUNK_BYTES = 1_000_000
 _SEARCHED_CHARACTERS = 160
@@ -32,6 +37,7 @@ _IN_THE_INDEX: dict[str, Any] = {
     "reason": "",
     "topic": "",
     "pool": "",
+    "signs": [],
 }
 
 _T = TypeVar("_T", bound=Hashable)
@@ -45,19 +51,32 @@ class Payload:
     omitted: int
 
 
-def payload(report: Report) -> Payload:
+def payload(report: Report, timed: Sequence[Spread]) -> Payload:
+    """`timed` are the rows of the timing plots, which the page links to by their place."""
     position = {case: row for row, case in enumerate(report.cases)}
     records = list(report.cases.values())
-    axes = axes_frame(records)
+    frame = axes_frame(records)
+    axes = {
+        name: {"values": list(frame[name].cat.categories), "codes": frame[name].cat.codes.tolist()}
+        for name in frame.columns
+    }
+    axes |= {
+        "scenario": _coded(map(scenario_of, records)),
+        "topic": _coded(record.topic for record in records),
+    }
     index = {
         "states": [{"name": name, **vars(state)} for name, state in STATES.items()],
         "cases": list(report.cases),
         "axes": [
-            {"name": name, "values": list(axes[name].cat.categories), "codes": axes[name].cat.codes.tolist()}
-            for name in axes.columns
+            {"name": name, "words": [word(name, value) for value in axis["values"]], **axis}
+            for name, axis in axes.items()
         ],
-        "topics": _coded(record.topic for record in records),
+        "scenarios": list(report.scenarios.items()),
         "ordinary": [int(is_ordinary(record)) for record in records],
+        "timed": [
+            (f"timed with {phrase('fault', [row.fault])}", [position[record.case] for record in row.cases])
+            for row in timed
+        ],
         "columns": [_column(assessment, position) for assessment in report.assessments],
     }
     packed = _pack(msgspec.json.encode(index))
@@ -70,13 +89,24 @@ def payload(report: Report) -> Payload:
 
 
 def _column(assessment: Assessment, position: dict[str, int]) -> dict[str, Any]:
-    records = [assessment.column.cases.get(case) for case in position]
+    column = assessment.column
+    records = [column.cases.get(case) for case in position]
+    nights = {case: number for number, night in enumerate(column.nights) for case in night.cases}
     return {
-        "title": assessment.column.title,
+        "title": column.title,
+        "profile": column.profile,
+        "wrong": assessment.conclusion.wrong if assessment.is_wrong else "",
+        "nights": {
+            "values": [night.when for night in column.nights],
+            "codes": [nights.get(case, 0) for case in position] if len(column.nights) > 1 else [],
+        },
         "outcomes": _coded(map(_outcome, records)),
         "messages": _coded(r.message.partition("\n")[0][:_SEARCHED_CHARACTERS] if r else "" for r in records),
         "milliseconds": [round(min(max(r.seconds, 0), 1e9) * 1000) if r else 0 for r in records],
-        "findings": [sorted(position[r.case] for r in finding.cases) for finding in assessment.findings],
+        "findings": [
+            {"title": finding.title, "rows": sorted(position[r.case] for r in finding.cases)}
+            for finding in assessment.findings
+        ],
     }
 
 
@@ -110,19 +140,51 @@ def _has_evidence(record: CaseRecord) -> bool:
     )
 
 
-def _evidence(report: Report, position: dict[str, int], budget: int) -> tuple[list[str], list[Any], int]:
-    """The chunks, the (column, row) pairs that each holds, and how many results did not fit."""
-    wanted = []
+def _earlier(report: Report) -> Iterator[tuple[Point, str]]:
+    """The results that the history links to and a later run has replaced, each as its night and its case."""
+    linked = [(each.failed_in, each.case) for a in report.assessments for each in a.unsteady[:MAX_LISTED]]
+    for points in report.trends.values():
+        linked += [
+            (point, new.case) for point in points[::-1] for _, new in (point.regressed or [])[:MAX_LISTED]
+        ]
+    for point, case in {(id(point), case): (point, case) for point, case in linked}.values():
+        if point.night.cases[case] is not point.column.cases[case]:
+            yield point, case
+
+
+def _wanted(report: Report) -> list[tuple[int, int, CaseRecord, Point | None]]:
+    """The results that have evidence, the most needed first: each with its column, and its night if earlier."""
+    wanted: list[tuple[int, int, CaseRecord, Point | None]] = []
     for number, assessment in enumerate(report.assessments):
         column = assessment.column
         smallest = {finding.smallest.case for finding in assessment.findings}
         wanted += [
-            (-1 if case in smallest else gravity(record), number, record)
+            (-2 if case in smallest else gravity(record), number, record, None)
             for case, record in column.cases.items()
             if _has_evidence(record) or case in column.repeats
         ]
-    wanted.sort(key=lambda item: item[0])
-    columns = report.columns
+    numbers = {column.build: number for number, column in enumerate(report.columns)}
+    wanted += [
+        (-1, numbers[point.column.build], point.night.cases[case], point) for point, case in _earlier(report)
+    ]
+    return sorted(wanted, key=lambda item: item[0])
+
+
+def _item(column: Column, record: CaseRecord, earlier: Point | None) -> bytes:
+    """A record, the summary of its repeats, and for an earlier one its run and its outcome."""
+    shown = msgspec.structs.replace(record, replay=column.replay(record), **_IN_THE_INDEX)
+    if record.recovery_seconds is not None and isinstance(recovery(record), Untimed):
+        shown.recovery_seconds = None
+    if record.detection_seconds is not None and isinstance(detection(record), Untimed):
+        shown.detection_seconds = None
+    if earlier:
+        return msgspec.json.encode((shown, "", earlier.night.when, _outcome(record)))
+    return msgspec.json.encode((shown, repeats_summary(column, [record])))
+
+
+def _evidence(report: Report, position: dict[str, int], budget: int) -> tuple[list[str], list[Any], int]:
+    """The chunks, the (column, row) pairs that each holds, and how many results did not fit."""
+    wanted, columns = _wanted(report), report.columns
     chunks: list[str] = []
     places: list[list[tuple[int, int]]] = []
     done = 0
@@ -130,10 +192,8 @@ def _evidence(report: Report, position: dict[str, int], budget: int) -> tuple[li
         items: list[bytes] = []
         held: list[tuple[int, int]] = []
         size = 0
-        for _, number, record in wanted[done : done + _CHUNK_RECORDS]:
-            replay, repeats = columns[number].replay(record), repeats_summary(columns[number], [record])
-            shown = msgspec.structs.replace(record, replay=replay, **_IN_THE_INDEX)
-            items.append(msgspec.json.encode((shown, repeats)))
+        for _, number, record, earlier in wanted[done : done + _CHUNK_RECORDS]:
+            items.append(_item(columns[number], record, earlier))
             held.append((number, position[record.case]))
             if (size := size + len(items[-1])) > _CHUNK_BYTES:
                 break

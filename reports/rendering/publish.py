@@ -46,8 +46,10 @@ def publish(sources: Sequence[Path], directory: Path, warn: Callable[[str], None
 
 
 @_without_cycle_collection()
-def publish_runs(runs: Sequence[Run], directory: Path, keep: Sequence[Path]) -> Path:
-    report = assess(runs)
+def publish_runs(
+    runs: Sequence[Run], directory: Path, keep: Sequence[Path], changes: Diff | None = None
+) -> Path:
+    report = assess(runs, changes)
     files = {
         directory / "index.html": report_page(report),
         directory / "summary.md": report_markdown(report),

@@ -51,7 +51,7 @@ def _as_printable(value: object) -> object:
 def _as_markdown(value: object) -> str:
     if isinstance(value, Markup):
         return value
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text.one_line(str(value), 1000)).translate(_ENTITIES)
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text.one_line(str(value), 2000)).translate(_ENTITIES)
 
 
 def _fenced(lines: list[str]) -> Markup:

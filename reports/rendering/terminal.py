@@ -1,16 +1,18 @@
 """The summary at the end of a run, and a diff, for a terminal."""
 
 import io
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from reports.analysis.axes import scenario_of
 from reports.analysis.changes import Comparison, Diff
-from reports.analysis.findings import Finding
-from reports.analysis.frames import matrix
+from reports.analysis.frames import Matrix, matrix
 from reports.analysis.history import repeats_summary
 from reports.analysis.model import Assessment, assess
 from reports.reading.columns import Column
@@ -21,7 +23,7 @@ from reports.text import excerpt, one_line, plural, printable
 
 _STYLES = {
     "unexpected": "bold red",
-    "known": "magenta",
+    "known": "red",
     "advisory": "yellow",
     "pass": "green",
     "unsupported": "blue",
@@ -35,11 +37,14 @@ _MAX_IDS = 5
 
 
 def summary(sources: Sequence[Path], *, width: int, colour: bool) -> str:
-    """For each backend its matrix, its counts and its findings. The length is bounded."""
+    """For each backend its matrix, its counts and its findings; then the conclusions. The length is bounded."""
     report = assess(read_all(sources))
-    parts: list[RenderableType] = [_notice(notice.text) for notice in report.notices]
+    parts: list[RenderableType] = []
     for assessment in report.assessments:
-        parts += _backend(assessment, width)
+        parts += _backend(assessment, report.scenarios, width)
+    parts += [Text(), *(_notice(notice.text) for notice in report.notices)]
+    for assessment in report.assessments:
+        parts += _conclusion(assessment)
     return _render(parts, width, colour)
 
 
@@ -70,44 +75,65 @@ def _notice(text: str) -> Text:
     return Text(f"note: {text}", "yellow")
 
 
-def _backend(assessment: Assessment, width: int) -> Iterator[RenderableType]:
+def _paragraph(text: Text, indent: int) -> RenderableType:
+    """Wrapped between words, and never cut."""
+    return Padding(text, (0, 0, 0, indent), expand=False)
+
+
+def _conclusion(assessment: Assessment) -> Iterator[RenderableType]:
+    said = assessment.conclusion
+    yield Text()
+    yield Text(f"Is {assessment.column.title} right?", "bold")
+    yield _paragraph(Text(said.wrong, "bold red" if assessment.is_wrong else ""), 2)
+    yield from (_paragraph(Text(line), 2) for line in (said.otherwise, said.safe, said.coverage) if line)
+    yield Text("Is anything new?", "bold")
+    yield _paragraph(Text(said.news, "bold red" if assessment.has_news else ""), 2)
+
+
+def _backend(assessment: Assessment, scenarios: Mapping[str, str], width: int) -> Iterator[RenderableType]:
     column = assessment.column
     yield Text()
     yield Text.assemble((column.title, "bold"), f"  {column.library}")
     if not column.cases:
         return
-    yield from _matrices(column, width)
-    line = Text(f"{plural(len(column.cases), 'case')}: ")
-    counts = {
-        name: assessment.counts[name] for name in STATES if name != "absent" and assessment.counts[name]
-    }
-    yield line + Text(", ").join(
-        Text(f"{STATES[name].mark} {in_words({name: count})}", _STYLES[name])
-        for name, count in counts.items()
-    )
-    unexpected = [finding for finding in assessment.findings if finding.state == "unexpected"]
-    for finding in unexpected[:_MAX_IN_FULL]:
+    calls, programs = [], []
+    for record in column.cases.values():
+        if scenario := scenario_of(record):
+            programs.append((scenario, "", state_of(record)))
+        else:
+            calls.append((one_line(record.op, 30), str(record.world_size), state_of(record)))
+    yield from _matrices(matrix(calls), width)
+    yield from _scenarios(matrix(programs), scenarios)
+    yield Text(f"\n{plural(len(column.cases), 'case')}, and what the marks mean:")
+    for name, state in STATES.items():
+        if name != "absent" and assessment.counts[name]:
+            count = f"{state.mark} {in_words({name: assessment.counts[name]})}"
+            yield _paragraph(Text.assemble((count, _STYLES[name]), f": {state.meaning}"), 2)
+    yield from _findings(assessment)
+
+
+def _findings(assessment: Assessment) -> Iterator[RenderableType]:
+    column = assessment.column
+    unexpected = [finding for finding in assessment.findings if finding.state == "unexpected"][:_MAX_IN_FULL]
+    for finding in unexpected:
         yield Text()
-        yield _headline(finding)
+        yield _paragraph(Text(f"{STATES[finding.state].mark} {finding.title}", _STYLES[finding.state]), 0)
+        yield _paragraph(Text(finding.scope), 2)
         yield from _evidence(column, finding.smallest, "  ", repeats_summary(column, finding.cases))
-    rest = assessment.findings[len(unexpected[:_MAX_IN_FULL]) :]
+    rest = assessment.findings[len(unexpected) :]
     if rest:
         yield Text()
     for finding in rest[:_MAX_LINES]:
-        repeats = repeats_summary(column, finding.cases)
-        line = _headline(finding, brief=True)
-        if repeats:
-            line.append(f"; {repeats}")
-        else:
-            line.truncate(max(width, 120), overflow="ellipsis")
-        yield line
+        title = (f"{STATES[finding.state].mark} {finding.title}", _STYLES[finding.state])
+        yield _paragraph(Text.assemble(title, f", {plural(len(finding.cases), 'case')}"), 0)
+        details = one_line(finding.symptom.reason, 2000), repeats_summary(column, finding.cases)
+        yield from (_paragraph(Text(line), 2) for line in details if line)
     if len(rest) > _MAX_LINES:
         yield Text(f"… and {plural(len(rest) - _MAX_LINES, 'more finding')} in the report")
 
 
-def _matrices(column: Column, width: int) -> Iterator[RenderableType]:
+def _matrices(cells: Matrix, width: int) -> Iterator[RenderableType]:
     """Collective by world size, in as many tables as it takes to fit the width."""
-    cells = matrix([(one_line(r.op, 30), str(r.world_size), state_of(r)) for r in column.cases.values()])
     ops = list(cells)[:_MAX_ROWS]
     sizes = sorted({size for op in ops for size in cells[op]}, key=int)[:_MAX_ROWS]
     texts = {size: [_cell(cells[op].get(size, {})) for op in ops] for size in sizes}
@@ -129,21 +155,27 @@ def _matrices(column: Column, width: int) -> Iterator[RenderableType]:
         yield Text(f"… and {plural(len(cells) - len(ops), 'more row')} in the report")
 
 
+def _scenarios(cells: Matrix, lines: Mapping[str, str]) -> Iterator[RenderableType]:
+    """A row for each scenario that has a failure, and one for all the others."""
+    if not cells:
+        return
+    failing = [name for name in cells if {"unexpected", "known"} & set(cells[name][""])][:_MAX_ROWS]
+    table = Table("scenario", "", "", box=None, pad_edge=False)
+    for name in failing:
+        table.add_row(
+            Text(one_line(name, 30)), _cell(cells[name][""]), Text(one_line(lines.get(name, ""), 400))
+        )
+    if others := [Counter(cells[name][""]) for name in cells if name not in failing]:
+        table.add_row(
+            plural(len(others), "other" if failing else "scenario"), _cell(sum(others, Counter())), ""
+        )
+    yield Text()
+    yield table
+
+
 def _cell(counts: Mapping[str, int]) -> Text:
     marks = [Text(f"{STATES[name].mark}{counts[name]}", _STYLES[name]) for name in STATES if name in counts]
-    return Text(" ").join(marks or [Text(STATES["absent"].mark, "dim")])
-
-
-def _headline(finding: Finding, brief: bool = False) -> Text:
-    state = STATES[finding.state]
-    clauses = one_line(", ".join(finding.clauses))
-    if brief:
-        what = clauses if finding.state == "advisory" else f"{finding.smallest.verdict} {clauses}".strip()
-        about = one_line(finding.symptom.reason or f"{finding.ops}, {finding.traits}")
-        lead = (f"{state.mark} {state.word}", _STYLES[finding.state])
-        return Text.assemble(lead, f" {what}, {plural(len(finding.cases), 'case')}: {about.rstrip(',')}")
-    lead = (f"{state.mark} {finding.title}", _STYLES[finding.state])
-    return Text.assemble(lead, f" ({clauses})" if clauses else "", f"\n  {finding.scope}")
+    return Text(" ").join(marks)
 
 
 def _evidence(column: Column, record: CaseRecord, indent: str, repeats: str = "") -> Iterator[Text]:

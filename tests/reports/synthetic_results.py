@@ -57,6 +57,7 @@ def header(records, version="2.13.0", settings=None, **fields):
         "planned": len(records),
         "backends": [Backend(name, name, library) for name in dict.fromkeys(r.backend for r in records)],
         "clauses": CLAUSES,
+        "scenarios": {"fault": "One rank fails while the others make a call."},
     }
     return RunRecord(schema=1, **defaults | fields)
 
@@ -90,7 +91,13 @@ def passing_suite(backend="gloo", world_sizes=(2, 3)):
             detection = (0.02 if fault == "kill" else 1.0) * random.Random(record.case).uniform(1, 1.5)
             timeline = [Event(0, 0.1, 0.1, fault, "fault")]
             timeline += [Event(rank, 0.1, 0.1 + detection, op, "raised") for rank in range(1, size)]
-            yield replace(record, timeline=timeline, detection_seconds=detection, recovery_seconds=0.3)
+            yield replace(
+                record,
+                timeline=timeline,
+                detection_seconds=detection,
+                recovery_seconds=0.3,
+                timeout_seconds=1.0,
+            )
 
 
 def _passing(backend, prefix, op, world_size, topic, checked, axes):
@@ -177,6 +184,7 @@ def hostile_results(directory):
         **dict.fromkeys(("label", "version", "started", "end"), text),
         **{name: {text: text, "host": text} for name in ("settings", "machine", "options")},
         "filters": [text],
+        "scenarios": {text.partition("/")[0]: text},
         "clauses": [Clause(text, text, text, True)],
     }
     return write(directory / "old.jsonl", before, **run), write(directory / "new.jsonl", after, **run)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
-from synthetic_results import HOSTILE, case, faulty_suite, hostile_results, passing_suite, write
+from synthetic_results import HOSTILE, case, failed, faulty_suite, hostile_results, passing_suite, write
 
 from reports.commands import diff
 from reports.rendering.publish import publish
@@ -15,7 +15,7 @@ playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-VIEWS = ("matrix", "support", "findings", "cases", "faults", "history", "specification", "runs")
+VIEWS = ("overview", "matrix", "support", "findings", "cases", "faults", "history", "specification", "runs")
 HANG = "fault/gather-stop-between-leaf/cpu/w2"
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
 
@@ -81,21 +81,48 @@ def listed(page):
     return page.locator("#cases [role=status]")
 
 
-def test_the_first_screen_has_the_warning_the_headlines_and_the_matrix(page, report):
+def test_the_first_screen_says_what_is_wrong_and_then_what_is_new(page, report):
     visit(page, report)
-    expect(page.locator(".notice.partial")).to_contain_text("sound: The run was interrupted")
-    gloo, sound = page.locator(".headlines tbody tr").all()
+    expect(page.locator("header .notice.partial")).to_contain_text("sound: The run was interrupted")
+    gloo, sound = page.locator(".verdict").all()
     expect(gloo).to_contain_text("torch 2.13.0 · default profile")
-    expect(gloo.get_by_label("402 unexpected")).to_be_visible()
+    expect(
+        gloo.get_by_text("wrong answers without an error: with non-contiguous tensors")
+    ).to_be_in_viewport()
+    expect(gloo).not_to_contain_text("known")
+    expect(sound).to_contain_text(
+        "No wrong answer was seen in the 1,371 cases that it accepted in this partial"
+    )
+    expect(page.locator(".news")).to_contain_text("402 cases failed unexpectedly")
+
+
+def test_unequal_counts_say_so_and_lead_to_the_cases_that_all_ran(page, report):
+    visit(page, report)
+    gloo, sound = page.locator(".headlines tbody tr").all()
+    expect(gloo.get_by_label("402 failed (unexpected)")).to_be_visible()
     expect(sound.get_by_label("1,371 not run")).to_be_visible()
-    expect(cell(page, "alltoall on gloo")).to_be_in_viewport()
-    assert cell(page, "alltoall on gloo").get_attribute("aria-label").endswith("18 known, 168 pass")
+    expect(sound).to_contain_text("ran only 1,371 of this report's 2,743 cases")
+    page.get_by_role("link", name="The 1,371 cases that all ran").click()
+    assert cell(page, "alltoall on gloo").get_attribute("aria-label").endswith("9 failed (known), 80 pass")
+    assert cell(page, "alltoall on sound").get_attribute("aria-label").endswith(": 89 pass")
+    page.get_by_label("Remove the filter cases that all backends ran").click()
+    expect(page.locator("#matrix .notice")).to_contain_text("fewer failures need not mean fewer faults")
+
+
+def test_scenarios_stand_apart_from_the_collectives_and_say_what_they_try(page, report):
+    visit(page, f"{report}#view=matrix")
+    expect(page.locator(".scenarios tbody th")).to_have_text(
+        ["faultOne rank fails while the others make a call."]
+    )
+    assert cell(page, "gather on gloo").get_attribute("aria-label").endswith(": 178 pass")
+    cell(page, "fault on gloo").click()
+    expect(listed(page)).to_have_text("72 cases")
 
 
 def test_a_cell_leads_to_its_cases_and_a_failure_to_its_evidence(page, report):
-    visit(page, report)
+    visit(page, f"{report}#view=matrix")
     cell(page, "scatter on gloo").click()
-    expect(listed(page)).to_have_text("186 cases")
+    expect(listed(page)).to_have_text("178 cases")
     page.locator("#cases tbody th a").first.click()
     result = page.locator("#case article").first
     expect(result).to_contain_text("collconf replay scatter/")
@@ -126,13 +153,40 @@ def test_filters_narrow_the_cases_and_survive_a_reload(page, report):
     expect(listed(page)).to_have_text("18 cases")
     page.reload()
     expect(listed(page)).to_have_text("18 cases")
-    expect(page.get_by_label("Unexpected only")).to_be_checked()
+    expect(page.get_by_role("checkbox", name="Unexpected only")).to_be_checked()
     page.locator("[name=verdict]").select_option("hang")
-    expect(listed(page)).to_have_text("No cases match.")
+    expect(listed(page)).to_contain_text("No case matches “backends disagree” and “unexpected only”")
+    page.get_by_role("link", name="18 cases without “verdict: hang”").click()
+    expect(listed(page)).to_have_text("18 cases")
+
+
+def test_every_filter_is_shown_can_be_removed_and_stays_in_its_view(page, report):
+    filters = "q=x&backend=gone&verdict=odd&state=known&unexpected=1&disagree=1&ordinary=1&several=1"
+    visit(page, f"{report}#view=cases&{filters}&common=ran&timed=0&finding=1&broke=a&held=b&by.dtype=int8")
+    expect(page.get_by_label("Remove the filter")).to_have_count(14)
+    assert all("&" not in tab.get_attribute("href") for tab in page.locator("nav a").all())
+    page.get_by_role("link", name="Remove all").click()
+    expect(listed(page)).to_have_text("2,743 cases")
+
+
+def test_back_a_reload_and_a_copied_link_keep_the_place(page, report):
+    visit(page, f"{report}#view=cases&page=2")
+    link = page.locator("#cases tbody th a").nth(70)
+    link.click()
+    expect(page.locator("#case h2")).to_be_in_viewport()
+    page.go_back()
+    expect(link).to_be_in_viewport()
+    page.reload()
+    expect(link).to_be_in_viewport()
+    copied = page.url
+    page.goto("about:blank")
+    visit(page, copied)
+    expect(link).to_be_in_viewport()
+    expect(page.locator("#cases tbody th a").first).not_to_be_in_viewport()
 
 
 def test_the_matrix_can_be_pivoted(page, report):
-    visit(page, report)
+    visit(page, f"{report}#view=matrix")
     page.locator("[name=rows]").select_option("layout")
     page.locator("[name=split]").select_option("world_size")
     assert cell(page, "column on sound, 3").get_attribute("aria-label").endswith(": 135 not run")
@@ -148,8 +202,33 @@ def test_the_support_chart_counts_only_ordinary_calls(page, report):
     visit(page, f"{report}#view=support")
     calls = ("allreduce sum bfloat16", "reduce min uint8", "reduce sum bool")
     assert [cell(page, call).inner_text() for call in calls] == ["✓", "✗", "⊘"]
-    page.locator("#support").get_by_role("link", name="sound").click()
+    page.locator("#call [name=backend]").select_option("sound")
     expect(cell(page, calls[1])).to_have_text("✓")
+
+
+def test_support_keeps_devices_world_sizes_and_forms_apart(page, tmp_path):
+    def call(form, device, size, verdict):
+        axes = {"form": form, "dtype": "float32"}
+        return case(f"allgather/{form}/{device}/w{size}", verdict, device=device, topic="values", axes=axes)
+
+    records = [call("plain", "cpu", 2, "pass"), call("single", "cpu", 2, "unsupported")]
+    records += [
+        call("plain", "cpu", 4, "fail"),
+        call("plain", "cuda", 2, "pass"),
+        call("single", "cuda", 1, "pass"),
+    ]
+    visit(page, publish([write(tmp_path / "results.jsonl", records)], tmp_path).as_uri() + "#view=support")
+    cells = page.locator(".support .cell")
+    expect(cells).to_have_text(["✗1/2", "⊘"])
+    for name, value, marks in [
+        ("ranks", "2", ["✓", "⊘"]),
+        ("ranks", "4", ["✗", "?"]),
+        ("ranks", "", ["✗1/2", "⊘"]),
+        ("device", "cuda", ["✓", "?"]),
+        ("form", "single", ["?"]),
+    ]:
+        page.locator(f"#call [name={name}]").select_option(value)
+        expect(cells).to_have_text(marks)
 
 
 def test_a_finding_leads_to_its_cases_and_its_clause(page, report):
@@ -160,20 +239,59 @@ def test_a_finding_leads_to_its_cases_and_its_clause(page, report):
     page.locator("#findings").get_by_role("link", name="faults.timeout").click()
     clause = page.locator("[data-clause='faults.timeout']")
     expect(clause).to_be_focused()
-    clause.get_by_label("4 unexpected").click()
+    clause.get_by_label("4 failed (unexpected)").click()
     expect(listed(page)).to_have_text("4 cases")
 
 
-def test_timings_and_history_are_shown(page, report):
+def test_fault_timing_shows_hangs_and_the_timeout_and_leads_to_its_cases(page, report):
     visit(page, f"{report}#view=faults")
-    expect(page.locator(".timings").first.locator(".median:visible")).to_have_count(4)
+    gloo, sound = page.locator(".timings").first.locator("[data-fault=stop]").all()
+    expect(gloo.locator(".outcomes")).to_have_text("✗ 4 hung 32 timed")
+    assert gloo.locator(".number").all_inner_texts()[1:] == ["never", "1 s"]
+    slowest = sound.locator(".number").nth(1).inner_text()
+    assert (
+        max(dot.bounding_box()["x"] for dot in sound.locator(".dot").all())
+        > sound.locator(".timeout").bounding_box()["x"]
+    )
+    gloo.get_by_role("link").click()
+    expect(listed(page)).to_have_text("36 cases")
+
+    record = max(passing_suite("sound", (2,)), key=lambda each: each.detection_seconds or 0)
+    visit(page, f"{report}#view=case&backend=sound&case={record.case}")
+    result = page.locator("#case article").first
+    expect(result.locator(".facts")).to_contain_text(f"Timeout1 sNoticed in{slowest}")
+    expect(result.locator(".timeline")).to_contain_text(f"raised {slowest} after the fault")
+
+
+def test_history_leads_to_a_failure_that_has_since_passed(page, tmp_path):
+    nights = [case(), failed(case(), message="only on the second night"), case()]
+    sources = [
+        write(tmp_path / str(day), [record], started=f"2026-03-0{day}T02:00:00Z")
+        for day, record in enumerate(nights, 1)
+    ]
+    address = publish(sources, tmp_path).as_uri() + "#view=history"
+    visit(page, address)
+    page.locator(".unsteady a").click()
+    first, latest = page.locator("#case article").first, page.locator("#case article").last
+    expect(first).to_contain_text("earlier run of 2026-03-02")
+    expect(first).to_contain_text("only on the second night")
+    expect(latest).to_contain_text("pass gloo run of 2026-03-03")
+    visit(page, address)
+    page.locator(".trend").get_by_role("link", name="1").click()
+    page.locator(".regressed a").click()
+    expect(first).to_contain_text("only on the second night")
+
+
+def test_what_was_opened_is_open_after_a_reload(page, report):
     visit(page, f"{report}#view=history")
-    assert page.locator(".trend tbody tr").last.locator(".number").all_inner_texts()[-2:] == ["210", "0"]
+    page.get_by_text("291 cases regressed in the run of").click()
+    page.reload()
+    expect(page.locator(".regressed")).to_be_visible()
 
 
 def test_the_keyboard_reaches_the_evidence(page, report):
-    visit(page, report)
-    cell(page, "gather on gloo").focus()
+    visit(page, f"{report}#view=matrix")
+    cell(page, "fault on gloo").focus()
     page.keyboard.press("Enter")
     expect(listed(page)).to_be_visible()
     page.keyboard.press("Tab")
@@ -183,8 +301,8 @@ def test_the_keyboard_reaches_the_evidence(page, report):
 
 
 def test_states_differ_without_colour_and_text_has_contrast_in_both_schemes(page, report):
-    visit(page, report)
-    assert len(set(page.locator(".key .mark").all_inner_texts())) == 7
+    visit(page, f"{report}#view=matrix")
+    assert len(set(page.locator(".key .mark:visible").all_inner_texts())) == 7
     colours = """chips => chips.map(chip => {
         const { color, backgroundColor: own } = getComputedStyle(chip);
         const behind = own.startsWith("rgba") ? getComputedStyle(document.body).backgroundColor : own;
@@ -216,7 +334,12 @@ def test_the_page_is_readable_without_scripts(browser, report):
     with browser.new_page(java_script_enabled=False) as page:
         page.goto(report)
         text = page.locator("main").inner_text()
-    for words in ("◆18 ✓168", "Silent wrong answer in broadcast", "Backward is the adjoint"):
+    for words in (
+        "Gives wrong answers",
+        "◆18 ✓160",
+        "Silent wrong gradient in broadcast",
+        "Backward is the adjoint",
+    ):
         assert words in text
 
 
@@ -225,7 +348,9 @@ def test_a_mangled_link_shows_something(page, report):
         "view=constructor",
         "view=case",
         "view=cases&by.x=1&page=-3&finding=99",
-        "rows=x&split=%",
+        "view=matrix&rows=x&split=%",
+        "view=support&backend=x&ranks=x&device=x&at=x&open=x&to=x",
+        "view=cases&timed=constructor&finding=length&at=9999_1",
     ):
         visit(page, f"{report}#{fragment}")
         assert page.locator("main").inner_text().strip()
@@ -233,9 +358,9 @@ def test_a_mangled_link_shows_something(page, report):
 
 def test_a_report_without_results_opens(page, tmp_path):
     address = publish([write(tmp_path / "results.jsonl", [])], tmp_path).as_uri()
-    for view in ("support", "cases", "matrix"):
+    for view in ("overview", "support", "cases", "matrix"):
         visit(page, f"{address}#view={view}")
-        expect(page.locator("main")).to_contain_text("match.")
+        expect(page.locator(f"#{view}")).to_contain_text("This report has no results")
 
 
 def test_backend_text_stays_text(page, tmp_path):
@@ -243,10 +368,10 @@ def test_backend_text_stays_text(page, tmp_path):
     address = publish([old, new], tmp_path).as_uri()
     for view in VIEWS:
         visit(page, f"{address}#view={view}")
-    visit(page, address)
+    visit(page, f"{address}#view=matrix")
     page.locator("#matrix .cell a").click()
     page.locator("#cases tbody th a").first.click()
-    assert page.locator("#case article > pre").text_content() == printable(HOSTILE)
+    assert page.locator("#case article > pre").first.text_content() == printable(HOSTILE)
     assert (page.title(), page.locator("img").count()) == ("Collective conformance", 0)
     assert page.locator("script:not([type])").count() == 0
 

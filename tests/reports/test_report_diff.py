@@ -69,7 +69,7 @@ def test_changes_are_grouped_in_every_rendering(compare, tmp_path):
     result = compare(old, new, "--markdown", files[0], "--html", files[1])
     for text in (result.output, *(path.read_text() for path in files)):
         assert "Regressions (210)" in text
-        assert "only dtype uint8 with operator min" in text
+        assert "with dtype uint8 and operator MIN" in text
         assert "collconf replay alltoall/" in text
     assert len(result.output.splitlines()) < 100
 

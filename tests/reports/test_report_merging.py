@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from synthetic_results import case, failed, faulty_suite, write
 
-from reports.analysis.history import trends
+from reports.analysis.changes import compare
 from reports.analysis.model import assess
 from reports.reading.files import read_all
 from reports.rendering.markdown import report_markdown
@@ -60,7 +60,7 @@ def test_shards_merge_into_the_same_report_as_one_run(run):
     shards = [run(records[i::3], day=1, shard=[i + 1, 3], machine={"host": f"runner-{i}"}) for i in (2, 0, 1)]
     merged = report_of(*shards)
     assert report_markdown(merged) == report_markdown(report_of(run(records)))
-    assert (merged.notices, trends(merged.columns)) == ([], {})
+    assert (merged.notices, merged.trends) == ([], {})
 
 
 @pytest.mark.parametrize(
@@ -111,8 +111,12 @@ def test_the_latest_night_is_shown_whatever_the_order_given(run):
 
 def test_nights_give_a_trend_and_the_flaky_cases(run):
     report = report_of(run([A, B, failed(C)]), run([failed(A), B, failed(C)]), run([A, failed(B), failed(C)]))
-    points = trends(report.columns)["gloo"]
-    assert [(p.failures, p.broke, p.fixed) for p in points] == [(1, None, None), (2, 1, 0), (2, 1, 1)]
+    points = report.trends["gloo"]
+    assert [(p.failures, len(p.regressed or []), p.fixed) for p in points] == [
+        (1, 0, 0),
+        (2, 1, 0),
+        (2, 1, 1),
+    ]
     assert [(each.case, each.flaky) for each in report.assessments[0].unsteady] == [
         (A.case, True),
         (B.case, False),
@@ -121,16 +125,16 @@ def test_nights_give_a_trend_and_the_flaky_cases(run):
 
 def test_a_trend_follows_a_backend_across_versions_and_a_fix_is_not_flaky(run):
     report = report_of(run([failed(A)], version="3.0.dev1"), run([A], version="3.0.dev2"))
-    assert [point.fixed for point in trends(report.columns)["gloo"]] == [None, 1]
+    assert [point.fixed for point in report.trends["gloo"]] == [0, 1]
     assert not any(each.unsteady for each in report.assessments)
 
 
 def test_versions_that_are_tested_side_by_side_have_a_trend_each(run):
     paths = [run([record], version=version) for record, version in [(failed(A), "1"), (A, "2")] * 2]
-    found = trends(report_of(*paths).columns)
-    assert {title: [point.broke for point in points] for title, points in found.items()} == {
-        "gloo 1": [None, 0],
-        "gloo 2": [None, 0],
+    found = report_of(*paths).trends
+    assert {title: [point.regressed for point in points] for title, points in found.items()} == {
+        "gloo 1": [None, []],
+        "gloo 2": [None, []],
     }
 
 
@@ -143,4 +147,18 @@ def test_one_failing_repeat_fails_the_case(run):
 
 def test_a_run_given_twice_is_one_night(run):
     path = run([A])
-    assert trends(report_of(path, path).columns) == {}
+    assert report_of(path, path).trends == {}
+
+
+def test_a_case_is_flaky_although_every_night_has_a_new_version(run):
+    report = report_of(*(run([record], version=f"3.0.dev{n}") for n, record in enumerate([A, failed(A), A])))
+    (found,) = report.assessments[-1].unsteady
+    assert (found.flaky, found.builds, found.failed_in.column.title) == (True, 3, "gloo 3.0.dev1")
+
+
+def test_the_trend_counts_regressions_as_the_diff_does(run):
+    refused, lost = (replace(record, verdict="unsupported") for record in (A, B))
+    old = run([refused, B, failed(C, known=True)])
+    new = run([failed(A), lost, failed(C, None, "crash")])
+    regressed = report_of(old, new).trends["gloo"][-1].regressed
+    assert len(regressed) == compare(read_all([old]), read_all([new])).regressions == 3

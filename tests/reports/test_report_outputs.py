@@ -16,6 +16,7 @@ from reports.records import RankEvidence
 from reports.rendering import markdown, payload
 from reports.rendering.publish import publish
 from reports.rendering.terminal import summary
+from reports.states import STATES
 from reports.text import printable
 
 OUTPUTS = {"index.html", "summary.md", "results.csv", "badge.svg"}
@@ -77,7 +78,7 @@ def test_a_file_with_only_the_public_fields_renders(tmp_path):
     ]
     (tmp_path / "results.jsonl").write_text("\n".join(map(json.dumps, lines)))
     page = publish([tmp_path], tmp_path).read_text()
-    assert 'aria-label="1 unexpected"' in page
+    assert 'aria-label="1 failed (unexpected)"' in page
     assert "collconf replay allreduce/sum-int8/cpu/w2 --backend mine --seed 0" in page
 
 
@@ -86,8 +87,9 @@ def test_a_file_with_only_the_public_fields_renders(tmp_path):
     [
         ([case()], "finished", "1 pass", True),
         ([case()], "interrupted", "1 pass (partial run)", False),
-        ([failed(case(), known=True)], "finished", "1 known", False),
-        ([failed(case())], "finished", "1 unexpected", False),
+        ([failed(case(), known=True)], "finished", "silent wrong answers, 1 failed (0 unexpected)", False),
+        ([failed(case())], "finished", "silent wrong answers, 1 failed (1 unexpected)", False),
+        ([failed(case(), None, "hang", known=True)], "finished", "1 failed (0 unexpected)", False),
         ([case(verdict="unsupported")], "finished", "1 unsupported", False),
     ],
 )
@@ -109,16 +111,26 @@ def test_a_run_that_left_cases_out_is_partial_in_every_rendering(tmp_path):
 def test_the_terminal_shows_the_matrix_then_the_findings(tmp_path):
     records = [replace(r, known=r.verdict == "hang", reason="no timeout") for r in faulty_suite()]
     text = summary([write(tmp_path / "results.jsonl", records)], width=80, colour=False)
-    assert re.search(r"2 ranks +3 ranks\nallreduce .*\nallgather +✓93 +✓93\n", text)
-    assert "2,742 cases: ✗ 416 unexpected, ◆ 4 known, ! 56 advisory, ✓ 2,104 pass, ⊘ 162 unsupported" in text
+    assert re.search(r"2 ranks +3 ranks\nallreduce .*\nallgather +✓89 +✓89\n", text)
+    assert re.search(r"\nfault +◆4 ✓68 +One rank fails", text)
+    counts = {"unexpected": 416, "known": 4, "advisory": 56, "pass": 2104, "unsupported": 162}
+    for name, count in counts.items():
+        state = STATES[name]
+        assert f"{state.mark} {count:,} {state.word}: {state.meaning}" in " ".join(text.split())
     assert re.search(
         r"  (alltoall/\S+/w2) on gloo: crash\n    rank 0 died\n"
         r"    replay: collconf replay \1 --backend gloo --seed 0",
         text,
     )
-    assert text.index("silent wrong answer") < text.index("crash in") < text.index("4 cases: no timeout")
+    assert text.index("silent wrong answer") < text.index("crash in") < text.index("4 cases\n  no timeout")
     assert "\x1b" not in text
     assert "\x1b[" in summary([tmp_path], width=80, colour=True)
+
+
+def test_the_terminal_gives_a_long_reason_whole(tmp_path):
+    reason = "The library does the wrong thing for a long time. " * 9 + "And that is all."
+    source = write(tmp_path / "results.jsonl", [failed(case(), known=True, reason=reason)])
+    assert reason in " ".join(summary([source], width=60, colour=False).split())
 
 
 def test_the_terminal_counts_repeats_by_rank_and_host(tmp_path):

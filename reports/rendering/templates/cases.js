@@ -15,6 +15,7 @@ function showCases(view) {
   const byState = states.map(() => []);
   gravest.forEach((column, row) => byState[outcomeAt(column, row).state].push(row));
   const rows = byState.flat();
+  if (!rows.length) return fill("cases", whyEmpty(view));
   const pages = Math.ceil(rows.length / PAGE_SIZE);
   const page = Math.max(1, Math.min(Math.floor(Number(view.get("page"))) || 1, pages));
 
@@ -32,7 +33,7 @@ function showCases(view) {
   });
   const step = (to, text) => to >= 1 && to <= pages && h("a", { class: "choice", href: linkTo({ page: to }) }, text);
   fill("cases",
-    h("p", { role: "status" }, rows.length ? plural(rows.length, "case") : "No cases match."),
-    rows.length > 0 && table("cases", headings("Case", shown.map((column) => column.title)), body),
+    h("p", { role: "status" }, plural(rows.length, "case")),
+    table("cases", headings("Case", shown.map((column) => column.title)), body),
     pages > 1 && h("p", { class: "chips" }, step(page - 1, "Previous"), `Page ${page} of ${thousands(pages)}`, step(page + 1, "Next")));
 }

@@ -44,7 +44,7 @@ function currentView() {
 
 function linkTo(changes, from = currentView()) {
   const view = new URLSearchParams(from);
-  view.delete("page");
+  for (const name of ["page", "at", "open", "to"]) view.delete(name);
   for (const [name, value] of Object.entries(changes)) {
     if (value === null) view.delete(name);
     else view.set(name, value);

@@ -1,35 +1,5 @@
 // One case: what each backend did, and the evidence for it.
 
-const EVENT_MARKS = new Map([["ok", "✓"], ["wrong", "✗"], ["raised", "↯"], ["hung", "…"], ["fault", "▼"]]);
-
-function timeline(events) {
-  const start = events.reduce((least, event) => Math.min(least, event.start), 0);
-  const span = events.reduce((most, event) => Math.max(most, event.end - start), 0) || 1;
-  const percent = (seconds) => `${(100 * seconds) / span}%`;
-  const ranks = [...new Set(events.map((event) => event.rank))].sort((a, b) => (a ?? Infinity) - (b ?? Infinity));
-  const sign = (event) => EVENT_MARKS.get(event.outcome) ?? "";
-  const told = ({ what, outcome, start: from, end }) =>
-    `${what}${outcome === "fault" ? "" : ` ${outcome}`} ${end > from ? `after ${duration(end - from)}` : `at ${duration(from)}`}`;
-  const lanes = ranks.map((rank) => {
-    const own = events.filter((event) => event.rank === rank).sort((a, b) => a.start - b.start);
-    const bars = own.map((event) => h("i", {
-      class: `event ${EVENT_MARKS.has(event.outcome) ? event.outcome : ""}`,
-      style: `left:${percent(event.start - start)};width:${percent(Math.max(event.end - event.start, 0))}`,
-      title: printable(told(event)),
-    }));
-    // In a long lane, only what went wrong is worth spelling out.
-    const notable = own.length > 12 ? own.filter((event) => event.outcome !== "ok") : own;
-    return [
-      h("b", {}, rank === null ? "store" : `rank ${rank}`),
-      h("div", {},
-        h("div", { class: "lane", "aria-hidden": "true" }, bars),
-        h("p", { class: "hint" }, notable.map((event) => h("span", { class: "fact" }, `${sign(event)} ${told(event)} `)))),
-    ];
-  });
-  const axis = h("div", { class: "axis hint" }, h("span", {}, "0"), h("span", {}, duration(span)));
-  return [h("h4", {}, "Timeline"), h("div", { class: "timeline" }, h("span", {}), axis, lanes)];
-}
-
 function rankTable(ranks) {
   const row = (rank) => h("tr", {},
     h("th", { scope: "row" }, rank.rank),
@@ -68,29 +38,30 @@ function addCopyButton(replay) {
   return replay;
 }
 
-async function resultCard(column, row) {
-  const outcome = outcomeAt(column, row);
-  const [record, repeats] = (await evidenceAt(column, row)) ?? [{ message: valueAt(column.messages, row) }];
+function resultCard(column, row, { record, repeats, when, earlier }) {
+  const outcome = earlier ?? outcomeAt(column, row);
   const clauses = (names) => names.map((clause) =>
     [h("a", { href: linkTo({ view: "specification", clause }, "") }, h("code", {}, clause)), " "]);
-  const findings = [...column.findings.keys()].filter((index) => column.findings[index].includes(row));
+  const findings = [...column.findings.keys()].filter((index) => !earlier && column.findings[index].rows.includes(row));
   const alike = (index) => h("a", { href: linkTo({ view: "cases", backend: column.title, finding: index + 1 }, "") },
-    `${plural(column.findings[index].length, "case")} `);
+    `${column.findings[index].title} `);
   const facts = [
     ["Breaks", clauses(outcome.broken)],
     ["Advisories", clauses(outcome.advisories)],
     ["Known because", outcome.reason],
-    ["Same finding", findings.map(alike)],
+    ["Finding", findings.map(alike)],
     ["Note", record.note],
     ["Repeats", repeats],
-    ["Detected in", record.detection_seconds >= 0 && duration(record.detection_seconds)],
+    ["Timeout", record.timeout_seconds > 0 && duration(record.timeout_seconds)],
+    ["Noticed in", record.detection_seconds >= 0 && duration(record.detection_seconds)],
     ["Recovered in", record.recovery_seconds >= 0 && duration(record.recovery_seconds)],
     ["Held", outcome.state === PASS && clauses(outcome.checked)],
   ].filter(([, value]) => value?.length);
   const omitted = !record.case && outcome.state !== PASS && outcome.state !== ABSENT;
   return h("article", { class: `finding ${outcome.name}` },
     h("h3", {}, outcomeChip(outcome), " ", column.title, " ",
-      outcome.state !== ABSENT && h("span", { class: "hint" }, duration(column.milliseconds[row] / 1000))),
+      outcome.state !== ABSENT && h("span", { class: "hint" },
+        `${earlier ? "earlier run" : "run"} of ${when}, `, duration(earlier ? record.seconds : column.milliseconds[row] / 1000))),
     h("dl", { class: "facts" }, facts.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])),
     record.message && h("pre", {}, record.message),
     omitted && h("p", { class: "hint" }, "The rest of the evidence is in the results file."),
@@ -102,13 +73,23 @@ async function resultCard(column, row) {
       h("pre", { tabindex: 0 }, JSON.stringify(record.counterexample, null, 1))));
 }
 
+// The result of the run that the link names comes first, and then the latest.
+async function resultCards(column, row, run) {
+  const held = await evidenceAt(column, row);
+  const latest = held.find((each) => !each.earlier) ?? { record: { message: valueAt(column.messages, row) } };
+  latest.when = column.nights.values[column.nights.codes[row] ?? 0];
+  const earlier = held.filter((each) => each.earlier);
+  const order = new Set([...earlier.filter((each) => each.when === run), latest, ...earlier]);
+  return [...order].map((each) => resultCard(column, row, each));
+}
+
 async function showCase(view) {
   const row = cases.indexOf(view.get("case"));
   if (row < 0) return fill("case", h("p", {}, "This report has no such case."));
   const asked = location.hash;
-  const cards = await Promise.all([...new Set([...columnsOf(view), ...columns])].map((column) => resultCard(column, row)));
+  const cards = await Promise.all([...new Set([...columnsOf(view), ...columns])].map((column) => resultCards(column, row, view.get("run"))));
   if (location.hash !== asked) return;
   const facts = axes.filter((axis) => valueAt(axis, row)).map((axis) =>
-    h("span", { class: "fact" }, h("span", { class: "hint" }, axisLabel(axis.name)), ` ${valueAt(axis, row)} `));
-  fill("case", h("h2", {}, h("code", {}, cases[row])), h("p", {}, facts), cards);
+    h("span", { class: "fact" }, h("span", { class: "hint" }, axisLabel(axis.name)), ` ${axis.words[axis.codes[row]]} `));
+  fill("case", h("h2", {}, h("code", {}, cases[row])), h("p", {}, new Map(scenarios).get(valueAt(axesByName.get("scenario"), row))), h("p", {}, facts), cards);
 }

@@ -1,24 +1,19 @@
 // Keeps the controls, the fragment and the visible view in step.
 
-const form = document.getElementById("filters");
-const main = document.querySelector("main");
+const [filters, call] = ["filters", "call"].map((id) => document.getElementById(id));
 const tabs = [...document.querySelectorAll("nav a")];
 const VERDICTS = ["pass", "fail", "error", "hang", "crash", "unsupported", "skipped"];
 const PIVOTS = ["op", "world_size", "device", "dtype", "operator", "layout", "topic"];
 
 function showFindings(view) {
-  const chosen = columnsOf(view).map((column) => column.number);
+  const chosen = columns.find((column) => column.title === view.get("backend"));
   for (const part of document.querySelectorAll("[data-backend]")) {
-    part.hidden = chosen.length > 0 && !chosen.includes(Number(part.dataset.backend));
+    part.hidden = chosen !== undefined && chosen.number !== Number(part.dataset.backend);
   }
-  fill("findings-of", backendChoice(view, view.get("backend"), "All"));
-}
-
-function showClause(view) {
-  const rows = [...document.querySelectorAll("[data-clause]")];
-  const row = rows.find((each) => each.dataset.clause === view.get("clause"));
-  row?.focus();
-  row?.scrollIntoView({ block: "center" });
+  const choice = (column) => h("a",
+    { class: "choice", href: linkTo({ backend: column?.title ?? null }), "aria-current": column === chosen && "true" },
+    column?.title ?? "All backends");
+  fill("findings-of", columns.length > 1 && [undefined, ...columns].map(choice));
 }
 
 const VIEWS = new Map(Object.entries({
@@ -27,81 +22,65 @@ const VIEWS = new Map(Object.entries({
   findings: showFindings,
   cases: showCases,
   case: showCase,
-  specification: showClause,
 }));
 
-// What a link has narrowed the view to, where no control shows it.
-function narrowing(key, value) {
-  if (key.startsWith("by.")) return `${axisLabel(key.slice(3))}: ${value || "none"}`;
-  if (key === "state") return states[stateIndex(value)]?.word ?? value;
-  if (key === "ordinary") return "ordinary calls";
-  return ["finding", "broke", "held"].includes(key) && `${key} ${value}`;
-}
-
-function showControls(view, name) {
-  for (const control of form.elements) {
-    if (control.type === "checkbox") control.checked = view.has(control.name);
-    else control.value = view.get(control.name) ?? "";
-  }
-  fill("narrowed", [...view].map(([key, value]) => {
-    const text = narrowing(key, value);
-    const attributes = { class: "choice", href: linkTo({ [key]: null }), "aria-label": `Remove the filter ${text}` };
-    return text && h("a", attributes, `${text} ×`);
-  }));
-  for (const tab of tabs) {
-    // The matrix and the case list show the same selection, so moving between them keeps it.
-    const shared = [name, tab.dataset.view].every((each) => ["matrix", "cases"].includes(each));
-    tab.href = linkTo({ view: tab.dataset.view }, shared && name !== tab.dataset.view ? controlled(view) : "");
-    if (tab.dataset.view === name) tab.setAttribute("aria-current", "page");
-    else tab.removeAttribute("aria-current");
-  }
-}
-
-function controlled(view) {
-  return [...view].filter(([key]) => key !== "backend" && [...form.elements].some((control) => control.name === key));
-}
-
+// Returns false if the reader has moved on meanwhile.
 async function show() {
-  const view = currentView();
+  const [view, address] = [currentView(), location.hash];
   const asked = view.get("view");
-  const name = asked === "case" || tabs.some((tab) => tab.dataset.view === asked) ? asked : "matrix";
+  const name = asked === "case" || tabs.some((tab) => tab.dataset.view === asked) ? asked : "overview";
   for (const part of document.querySelectorAll("[data-views]")) {
     part.hidden = !part.dataset.views.split(" ").includes(name);
   }
-  showControls(view, name);
+  for (const control of filters.elements) {
+    if (control.type === "checkbox") control.checked = view.has(control.name);
+    else control.value = view.get(control.name) ?? "";
+  }
+  for (const tab of tabs) tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
+  showFilters(view);
   await VIEWS.get(name)?.(view);
-  Object.assign(main.dataset, { view: name, showing: location.hash });
+  if (location.hash !== address) return false;
+  Object.assign(main.dataset, { view: name, showing: address });
+  return true;
 }
 
-function addOptions(name, none, options) {
-  const option = ([value, text]) => Object.assign(h("option", {}, text), { value });
-  form.elements[name].append(...[["", none], ...options].map(option));
+async function arrive() {
+  delete main.dataset.showing;
+  if (!(await show())) return;
+  const place = returnToPlace(currentView());
+  // The link that had the focus may be gone; the keyboard then carries on from what replaced it.
+  const lost = document.activeElement === document.body || !document.activeElement.checkVisibility();
+  const target = place ?? (lost && location.hash && main.querySelector(`#${main.dataset.view}`));
+  if (target) Object.assign(target, { tabIndex: -1 }).focus({ preventScroll: true });
+}
+
+function addOptions(select, options) {
+  select.append(...options.map(([value, text = value]) => Object.assign(h("option", {}, text), { value })));
 }
 
 const pivots = [...new Set([...PIVOTS, ...axesByName.keys()])].map((name) => [name, axisLabel(name)]);
-addOptions("backend", "all", columns.map(({ title }) => [title, title]));
-addOptions("verdict", "any", VERDICTS.map((verdict) => [verdict, verdict]));
-addOptions("rows", "collective", pivots.slice(1));
-addOptions("split", "nothing", pivots);
+const titles = columns.map(({ title }) => [title]);
+addOptions(filters.backend, [["", "all"], ...titles]);
+addOptions(filters.verdict, [["", "any"], ...VERDICTS.map((verdict) => [verdict])]);
+addOptions(filters.common, [["", "all cases"], ...COMMON]);
+addOptions(filters.rows, [["", "collective"], ...pivots.slice(1).filter(([name]) => name !== "scenario")]);
+addOptions(filters.split, [["", "nothing"], ...pivots]);
+addOptions(call.backend, titles);
+addOptions(call.device, ordinaryValues("device").map((device) => [device]));
+addOptions(call.ranks, [["", "2 or more"], ...ordinaryValues("world_size").map((size) => [size])]);
+addOptions(call.elements.form, [["", "both, a row each"], ...FORMS]);
 document.querySelectorAll(".replay").forEach(addCopyButton);
+// A table that scrolls sideways must do so by keyboard too.
+document.querySelectorAll(".scroll").forEach((each) => each.querySelector("a") || (each.tabIndex = 0));
 
-form.addEventListener("submit", (event) => event.preventDefault());
-form.addEventListener("input", ({ target }) => {
-  const value = target.type === "checkbox" ? target.checked && "1" : target.value;
-  // A finding's number means nothing under another backend.
-  const stale = target.name === "backend" && { finding: null };
-  // Each keystroke would otherwise become a step in the browser's history.
-  history[target.name === "q" ? "replaceState" : "pushState"]("seen", "", linkTo({ [target.name]: value || null, ...stale }));
-  show();
-});
-addEventListener("hashchange", async () => {
-  // A step back has a state, and the browser restores its scroll position; a followed link has none.
-  if (!history.state) scrollTo(0, 0);
-  history.replaceState("seen", "");
-  await show();
-  // The link that had the focus may be gone; the keyboard then carries on from what replaced it.
-  const shown = main.querySelector(`#${main.dataset.view}`) ?? main;
-  if (!document.activeElement.offsetParent) Object.assign(shown, { tabIndex: -1 }).focus({ preventScroll: true });
-});
-history.replaceState("seen", "");
-await show();
+for (const form of [filters, call]) {
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("input", async ({ target }) => {
+    const value = target.type === "checkbox" ? target.checked && "1" : target.value;
+    // Each keystroke would otherwise become a step in the browser's history.
+    history[target.name === "q" ? "replaceState" : "pushState"](null, "", linkTo(changing(target.name, value || null)));
+    if (await show()) keepPlace();
+  });
+}
+addEventListener("hashchange", arrive);
+await arrive();

@@ -7,17 +7,18 @@ async function unpack(id) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-const { states, cases, axes, topics, ordinary, columns } = await unpack("index");
+const { states, cases, axes, scenarios, ordinary, timed, columns } = await unpack("index");
 const stateIndex = (name) => states.findIndex((state) => state.name === name);
-const [PASS, ABSENT] = [stateIndex("pass"), stateIndex("absent")];
-const axesByName = new Map([...axes.map((axis) => [axis.name, axis]), ["topic", topics]]);
+const [ADVISORY, PASS, REFUSED, ABSENT] = ["advisory", "pass", "unsupported", "absent"].map(stateIndex);
+const axesByName = new Map(axes.map((axis) => [axis.name, axis]));
 const axisLabel = (name) => (name === "op" ? "collective" : name.replaceAll("_", " "));
+
+const outcomeOf = ([name, verdict, broken, advisories, checked, reason]) =>
+  ({ state: stateIndex(name), name, verdict, broken, advisories, checked, reason });
 
 columns.forEach((column, number) => {
   column.number = number;
-  column.outcomes.values = column.outcomes.values.map(([name, verdict, broken, advisories, checked, reason]) => (
-    { state: stateIndex(name), name, verdict, broken, advisories, checked, reason }
-  ));
+  column.outcomes.values = column.outcomes.values.map(outcomeOf);
 });
 
 const valueAt = (coded, row) => coded.values[coded.codes[row]];
@@ -49,7 +50,16 @@ function caseTests(view) {
     tests.push((row) => axis !== undefined && axis.codes[row] === code);
   }
   if (view.has("ordinary")) tests.push((row) => ordinary[row]);
+  if (view.has("several")) tests.push((row) => valueAt(axesByName.get("world_size"), row) !== "1");
   if (view.has("disagree")) tests.push(disagree);
+  if (view.has("common")) {
+    const worst = view.get("common") === "accepted" ? PASS : REFUSED;
+    tests.push((row) => columns.every((column) => outcomeAt(column, row).state <= worst));
+  }
+  if (view.has("timed")) {
+    const members = new Set(timed[view.get("timed")]?.[1]);
+    tests.push((row) => members.has(row));
+  }
   return tests;
 }
 
@@ -70,7 +80,7 @@ function resultTests(view, column) {
   const wanted = outcomes.values.map((outcome) => outcomeMatches(view, outcome));
   const tests = [(row) => wanted[outcomes.codes[row]]];
   if (view.has("finding")) {
-    const members = new Set(column.findings[view.get("finding") - 1]);
+    const members = new Set(column.findings[view.get("finding") - 1]?.rows);
     tests.push((row) => members.has(row));
   }
   for (const word of (view.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean)) {
@@ -96,14 +106,16 @@ function select(view, visit) {
 
 let places;
 
-// The full record of a result and the summary of its repeats, or null if the page does not hold them.
+// What the page holds of a case on one backend: its latest result, and those that the history links to.
 async function evidenceAt(column, row) {
   places ??= unpack("chunk-0");
+  const found = [];
   for (const [chunk, held] of (await places).entries()) {
-    const at = held.findIndex(([number, its]) => number === column.number && its === row);
-    if (at >= 0) return (await unpack(`chunk-${chunk + 1}`))[at];
+    const wanted = [...held.keys()].filter((at) => held[at][0] === column.number && held[at][1] === row);
+    const items = wanted.length ? await unpack(`chunk-${chunk + 1}`) : [];
+    found.push(...wanted.map((at) => items[at]));
   }
-  return null;
+  return found.map(([record, repeats, when, outcome]) => ({ record, repeats, when, earlier: outcome && outcomeOf(outcome) }));
 }
 
 function mark(state) {

@@ -1,0 +1,163 @@
+"""What a reader should conclude about one backend, in the sentences that every rendering shows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reports.analysis.axes import axes_of, call_of, is_ordinary, ordered
+from reports.analysis.findings import Finding
+from reports.analysis.grouping import family
+from reports.reading.columns import Column
+from reports.records import CaseRecord
+from reports.states import is_failure
+from reports.text import listing, one_line, plural
+
+_MAX_THEMES = 5
+_LOUD = {"crash": "crashes", "hang": "hangs", "error": "raises errors that it should not"}
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    #: Is it right? The first three say nothing of which failures are known.
+    wrong: str
+    otherwise: str
+    safe: str
+    #: What the counts do not cover; empty if they cover all that the report has.
+    coverage: str
+    #: Is anything new?
+    news: str
+
+
+@dataclass(frozen=True)
+class Since:
+    """How a backend's latest run compares with what came before."""
+
+    #: `the run of 2026-03-01 02:00 UTC`.
+    what: str
+    regressed: int
+    uncompared: int
+
+
+def conclude(
+    column: Column, counts: Counter[str], findings: Sequence[Finding], *, partial: bool, since: Since | None
+) -> Conclusion:
+    faults = [finding for finding in findings if finding.state != "advisory"]
+    return Conclusion(
+        _wrong(faults, counts, partial),
+        _otherwise(faults),
+        _safe(list(column.cases.values()), faults),
+        _coverage(column, counts, partial),
+        _news(column, counts, faults, since),
+    )
+
+
+def _wrong(faults: list[Finding], counts: Counter[str], partial: bool) -> str:
+    themes: dict[str, list[CaseRecord]] = defaultdict(list)
+    for fault in faults:
+        if fault.is_silent:
+            themes["in gradients" if fault.of_gradients else fault.pattern.theme] += fault.cases
+    if not themes:
+        answered = counts["unexpected"] + counts["known"] + counts["advisory"] + counts["pass"]
+        if not answered:
+            return "No call gave an answer, so nothing is known about whether it is right."
+        where = " in this partial run" * partial
+        return f"No wrong answer was seen in the {plural(answered, 'case')} that it accepted{where}."
+    # A fault that nothing narrows down can hit any call, so it goes first.
+    order = sorted(themes, key=lambda theme: (bool(theme), -len(themes[theme])))
+    ways = [
+        f"{theme} ({_ops(themes[theme])})" if theme else f"in some calls of {_ops(themes[theme])}"
+        for theme in order
+    ]
+    if len(ways) > _MAX_THEMES:
+        ways[_MAX_THEMES - 1 :] = [f"and in {len(ways) - _MAX_THEMES + 1} more ways"]
+    return f"Gives wrong answers without an error: {'; '.join(ways)}."
+
+
+def _otherwise(faults: list[Finding]) -> str:
+    parts = []
+    for harm, verb in _LOUD.items():
+        if cases := [case for fault in faults if fault.harm == harm for case in fault.cases]:
+            parts.append(f"{verb} in {plural(len(cases), 'case')} ({_ops(cases)})")
+    others = [fault for fault in faults if not fault.is_silent and fault.harm not in _LOUD]
+    if others:
+        cases = [case for fault in others for case in fault.cases]
+        rules = listing(
+            sorted({one_line(clause, 60) for fault in others for clause in fault.clauses}), limit=3
+        )
+        parts.append(f"breaks {rules or 'a rule'} in {plural(len(cases), 'case')} ({_ops(cases)})")
+    return f"It {'; '.join(parts)}." if parts else ""
+
+
+def _safe(records: list[CaseRecord], faults: list[Finding]) -> str:
+    """The ordinary calls that passed, without each collective or dtype that is in doubt."""
+    ordinary = [record for record in records if is_ordinary(record)]
+    ops: set[str] = set()
+    dtypes: set[str] = set()
+    for fault in faults:
+        hit = [case for case in fault.cases if is_ordinary(case)]
+        unbounded = (
+            fault.state == "unexpected"
+            and family(fault.symptom.clause) == "values"
+            and not fault.pattern.values
+        )
+        if hit and "dtype" in fault.pattern.values:
+            dtypes.update(axes_of(case)["dtype"] for case in hit)
+        else:
+            ops.update(map(call_of, fault.cases if unbounded else hit))
+    clear = [
+        r for r in ordinary if r.op not in ops and axes_of(r)["dtype"] not in dtypes and not is_failure(r)
+    ]
+    passed = [record for record in clear if record.verdict == "pass"]
+    if not passed:
+        return "No ordinary call was shown to be safe."
+    but = listing([one_line(name, 40) for name in (*ordered("op", ops), *ordered("dtype", dtypes))], limit=10)
+    text = f"Apart from {but}, ordinary" if but else "Ordinary"
+    text += " calls (blocking, on contiguous tensors) were right"
+    text += f" in all {plural(len(passed), 'case')} that it accepted."
+    if advised := sum(bool(record.advisories) for record in passed):
+        text += f" {advised:,} of those drew an advisory."
+    refused = {r.op for r in ordinary if r.verdict == "unsupported"}
+    if refused := refused - {r.op for r in ordinary if r.verdict not in ("unsupported", "skipped")}:
+        text += f" It refused every {one_line(listing(ordered('op', refused)))}."
+    return text
+
+
+def _coverage(column: Column, counts: Counter[str], partial: bool) -> str:
+    total = counts.total()
+    ran = total - counts["absent"] - counts["skipped"]
+    parts = []
+    if ran < total:
+        profile = f" ({column.profile})" if column.profile else ""
+        parts.append(f"ran only {ran:,} of this report's {plural(total, 'case')}{profile}")
+    elif partial:
+        parts.append("ran only part of its profile")
+    if 5 * counts["unsupported"] > ran:
+        parts.append(f"refused {counts['unsupported'] / ran:.0%} of the cases that it ran")
+    return f"It {' and '.join(parts)}; a fault cannot show in the rest." if parts else ""
+
+
+def _news(column: Column, counts: Counter[str], faults: list[Finding], since: Since | None) -> str:
+    parts = []
+    if counts["unexpected"]:
+        new = plural(sum(fault.state == "unexpected" for fault in faults), "fault")
+        parts.append(
+            f"{plural(counts['unexpected'], 'case')} failed unexpectedly, from {new} not listed as known."
+        )
+    elif counts["known"]:
+        parts.append(
+            f"No unexpected failure: its {plural(counts['known'], 'failing case')} had been listed as known."
+        )
+    else:
+        parts.append("No failure in the cases that ran.")
+    if since:
+        regressed = plural(since.regressed, "case") if since.regressed else "No case"
+        uncompared = f"; {plural(since.uncompared, 'case')} could not be compared" * bool(since.uncompared)
+        parts.insert(0 if since.regressed else 1, f"{regressed} regressed since {since.what}{uncompared}.")
+    ends = [run.end for run in column.nights[-1].runs if run.end and len(run.header.backends) <= 1]
+    if stale := sum(len(end.stale) for end in ends):
+        parts.append(f"{plural(stale, 'known failure')} no longer failed.")
+    return " ".join(parts)
+
+
+def _ops(cases: list[CaseRecord]) -> str:
+    return one_line(listing(ordered("op", map(call_of, cases)), limit=7), 120)

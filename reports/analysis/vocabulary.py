@@ -1,0 +1,186 @@
+"""Axes and their values in plain words. A name that is not listed here is shown as it is spelt."""
+
+import re
+
+from reports.text import listing
+
+_LAYOUTS = {
+    "offset": "offset into their storage",
+    "stepped": "sliced with a step",
+    "column": "a column of a matrix",
+    "channelslast": "channels-last",
+    "conjugate": "lazily conjugated",
+    "free": "with arbitrary strides",
+}
+
+#: For each axis: a phrase that takes its values, and the values that need other words.
+_AXES: dict[str, tuple[str, dict[str, str]]] = {
+    "world_size": ("{} ranks", {}),
+    "device": ("tensors on {}", {}),
+    "layout": ("tensors that are {}", _LAYOUTS),
+    "upstream": ("incoming gradients that are {}", _LAYOUTS),
+    "side": (
+        "that layout on {}",
+        {"both": "both inputs and outputs", "inputs": "inputs", "outputs": "outputs"},
+    ),
+    "on": (
+        "that layout on {}",
+        {"all": "every rank", "first": "the first rank alone", "last": "the last rank alone"},
+    ),
+    "size": ("a size of {}", {"scalar": "one scalar", "empty": "no elements"}),
+    "shape": ("{} tensors", {"ordinary": "non-empty"}),
+    "mode": ("{} calls", {}),
+    "root": ("rank {} as the root", {}),
+    "api": (
+        "the {} API",
+        {
+            "plain": "regular",
+            "object": "Python object",
+            "autograd": "differentiable",
+            "autograd_functional": "differentiable functional",
+            "autograd_local": "local-gradient",
+        },
+    ),
+    "form": (
+        "the {} form",
+        {
+            "plain": "basic",
+            "single": "single-tensor",
+            "single_coalesced": "coalesced single-tensor",
+            "inplace": "in-place",
+            "ragged": "uneven-list",
+            "uneven": "uneven-split",
+            "zerosplit": "empty-split",
+            "anysource": "any-source",
+            "tags": "tagged",
+            "mesh": "all-pairs",
+            "self": "send-to-self",
+        },
+    ),
+    "values": (
+        "{} values",
+        {
+            "exact": "everyday",
+            "extremes": "extreme",
+            "zeros": "zero",
+            "denormals": "denormal",
+            "inf": "infinite",
+            "nan": "NaN",
+        },
+    ),
+    "scope": (
+        "{}",
+        {
+            "world": "the whole world",
+            "sub": "a sub-group",
+            "duplicate": "a group with the same ranks as another",
+            "members_only": "a group that only its members create",
+        },
+    ),
+    "group": (
+        "a group of {}",
+        {
+            "world": "the whole world",
+            "whole": "every rank",
+            "tail": "all ranks but the first",
+            "head": "all ranks but the last",
+            "alone": "one rank",
+            "strided": "every other rank",
+            "unsorted": "ranks out of order",
+            "members": "ranks that create it alone",
+            "overlapping": "ranks that overlap another",
+            "nested": "ranks within another",
+            "twins": "the same ranks as another",
+        },
+    ),
+    "addressing": (
+        "ranks named {}",
+        {"global": "globally", "local": "within the group", "implicit": "implicitly"},
+    ),
+    "scenario": ("the {} scenario", {}),
+    "wait": (
+        "waiting {}",
+        {
+            "wait": "once",
+            "poll": "by polling",
+            "future": "on a future",
+            "callback": "by a callback",
+            "forward": "in order",
+            "backward": "in reverse order",
+            "shuffled": "in random order",
+        },
+    ),
+    "count": ("{} calls", {}),
+    "sizes": ("calls of {} size", {"same": "one", "varied": "varied"}),
+    "changing": ("a {} that changes between calls", {}),
+    "threads": ("calls from {}", {"another": "another thread", "concurrent": "several threads at once"}),
+    "misuse": ("ranks that disagree on the {}", {}),
+    "fault": (
+        "{}",
+        {
+            "none": "no fault",
+            "kill": "a killed rank",
+            "exit": "a rank that exits",
+            "exception": "a rank that dies of an exception",
+            "stop": "a rank that stops for good",
+            "freeze": "a rank that freezes past the timeout",
+            "pause": "a rank that pauses within the timeout",
+            "skip": "a rank that never makes the call",
+            "late": "a rank that comes after the timeout",
+            "straggler": "a rank that is late within the timeout",
+            "abort": "a rank that aborts its group",
+            "shutdown": "a rank that shuts its world down",
+            "partition": "a network partition",
+            "blip": "a partition that heals within the timeout",
+            "storeloss": "the loss of the rendezvous store",
+        },
+    ),
+    "moment": (
+        "a fault {}",
+        {
+            "formation": "while the world forms",
+            "first": "before the first call",
+            "between": "between calls",
+            "transfer": "during a transfer",
+            "inflight": "while async calls are in flight",
+            "recovery": "during a recovery",
+            "after": "before a sub-group's call",
+            "around": "between a sub-group's calls",
+        },
+    ),
+    "victim": (
+        "a fault in {}",
+        {"root": "the root", "leaf": "a rank other than the root", "rank0": "rank 0", "two": "two ranks"},
+    ),
+    "style": ("recovery by {}", {"recreate": "recreating the world", "reconfigure": "reconfiguring"}),
+    "recovery": (
+        "a new world that is {}",
+        {"same": "the same", "replaced": "refilled", "permuted": "reordered"},
+    ),
+}
+
+_BYTES = re.compile(r"([0-9]+)(b|kib|mib|gib)(_less|_more)?")
+_UNITS = {"b": "bytes", "kib": "KiB", "mib": "MiB", "gib": "GiB"}
+
+
+def phrase(axis: str, values: list[str], joiner: str = "or") -> str:
+    """`the single-tensor or in-place form`. It can follow "with"."""
+    if not any(values):
+        return "the whole world" if axis == "group" else f"no {axis.replace('_', ' ')}"
+    template = _AXES[axis][0] if axis in _AXES else None
+    words = listing([word(axis, value) for value in values if value], joiner, limit=7)
+    if (axis, words) == ("world_size", "1"):
+        return "1 rank"
+    return template.format(words) if template else f"{axis.replace('_', ' ')} {words}"
+
+
+def word(axis: str, value: str) -> str:
+    if axis == "operator":
+        return value.upper()
+    if axis == "size":
+        if found := _BYTES.fullmatch(value):
+            near = {None: "", "_less": "just under ", "_more": "just over "}[found[3]]
+            return f"{near}{found[1]} {_UNITS[found[2]]}"
+        if re.fullmatch(r"n[0-9]+|s[0-9]+(x[0-9]+)+", value):
+            return f"{value[1:]} element{'s' * (value != 'n1')}"
+    return _AXES[axis][1].get(value, value) if axis in _AXES else value

@@ -1,0 +1,89 @@
+"""The sentences that open the page and the Markdown, and end the terminal's summary."""
+
+import html
+import random
+
+import pytest
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+from synthetic_results import case, failed, faulty_suite, passing_suite, write
+
+from reports.analysis.model import assess
+from reports.reading.files import read_all
+from reports.rendering.publish import publish
+from reports.rendering.terminal import summary
+
+PASSING = list(passing_suite(world_sizes=(2,)))
+
+
+@pytest.fixture
+def report_of(tmp_path):
+    def assessed(*runs, **fields):
+        return assess(read_all([write(tmp_path / str(n), each, **fields) for n, each in enumerate(runs)]))
+
+    return assessed
+
+
+def test_known_failures_do_not_change_whether_a_backend_is_right(report_of):
+    def wrong(**how):
+        records = [failed(r, **how) if r.axes.get("dtype") == "bool" else r for r in PASSING]
+        return report_of(records).assessments[0].conclusion
+
+    new, known = wrong(), wrong(known=True, reason="Bools overflow.")
+    assert (new.wrong, new.safe) == (known.wrong, known.safe)
+    assert known.wrong.startswith("Gives wrong answers without an error: with dtype bool (allreduce, ")
+    assert known.safe.startswith("Apart from bool, ordinary calls")
+    assert new.news == "135 cases failed unexpectedly, from 1 fault not listed as known."
+    assert known.news.startswith("No unexpected failure: its 135 failing cases")
+
+
+def test_a_collective_that_is_wrong_now_and_then_is_not_called_safe(report_of):
+    chance = random.Random(0).random
+    records = [
+        failed(r) if (r.op, r.topic) == ("allreduce", "values") and chance() < 0.02 else r for r in PASSING
+    ]
+    said = report_of(records).assessments[0].conclusion
+    assert said.wrong == "Gives wrong answers without an error: in some calls of allreduce."
+    assert said.safe.startswith("Apart from allreduce, ")
+
+
+def test_refusing_everything_is_not_being_right(report_of):
+    said = report_of([replace(record, verdict="unsupported") for record in PASSING]).assessments[0].conclusion
+    assert "nothing is known" in said.wrong and "No ordinary call" in said.safe and "100%" in said.coverage
+
+
+def test_a_partial_run_says_so_in_its_conclusion(report_of):
+    assert "in this partial run" in report_of(PASSING, end="interrupted").assessments[0].conclusion.wrong
+
+
+def test_unequal_runs_say_so_and_are_compared_on_what_they_share(report_of):
+    a, b, c, d = (case(f"allreduce/{name}/cpu/w2") for name in "abcd")
+    small = [replace(r, backend="small") for r in (a, replace(b, verdict="unsupported"))]
+    report = report_of([a, failed(b), failed(c), d], small)
+    assert [each.conclusion.coverage for each in report.assessments] == [
+        "",
+        "It ran only 2 of this report's 4 cases (default profile) and refused 50% of the cases that it ran; "
+        "a fault cannot show in the rest.",
+    ]
+    assert [(each.name, each.counts) for each in report.shared] == [
+        ("ran", [{"pass": 1, "unexpected": 1}, {"pass": 1, "unsupported": 1}]),
+        ("accepted", [{"pass": 1}, {"pass": 1}]),
+    ]
+
+
+def test_lost_support_is_news(report_of):
+    (each,) = report_of([case()], [case(verdict="unsupported")]).assessments
+    assert each.has_news and each.conclusion.news.startswith("1 case regressed since the run of")
+
+
+def test_every_rendering_draws_the_same_conclusion(tmp_path):
+    source = write(tmp_path / "results.jsonl", faulty_suite(world_sizes=(2,), known=True))
+    page = html.unescape(publish([source], tmp_path).read_text())
+    markdown = html.unescape(MarkdownIt().render((tmp_path / "summary.md").read_text()))
+    terminal = " ".join(summary([source], width=70, colour=False).split())
+    said = assess(read_all([source])).assessments[0].conclusion
+    for text in (page, markdown, terminal):
+        places = [text.index(sentence) for sentence in (said.wrong, said.otherwise, said.safe, said.news)]
+        assert places == sorted(set(places))
+    assert terminal.endswith(said.news)
+    assert "silent wrong answers" in (tmp_path / "badge.svg").read_text()
