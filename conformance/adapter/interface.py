@@ -151,6 +151,7 @@ class Group:
     - `reduce_scatter`, `reduce_scatter_ragged`, `scatter`: an input for each rank, one output.
     - `alltoall`, `alltoall_ragged`: an input and an output for each rank.
     - `allgather_single`, `reduce_scatter_single`, `alltoall_single`: one input, one output.
+    - `scan`, `exscan`: one input, one output. Rank 0 of an `exscan` has no output.
     - `allgather_single_coalesced`, `reduce_scatter_single_coalesced`: several such pairs.
     - `allgather_coalesced`: k inputs, and k outputs for rank 0, then k for rank 1, and so on.
     - `send`, `recv`, `sendrecv_batched`, `barrier`. From any source, `recv` returns the sender's local rank.
@@ -213,7 +214,8 @@ class Adapter:
     library: str = ""
     #: Shown when the library cannot be imported.
     install: str = ""
-    #: A TOML file of known failures. Of several, all but the first are inherited, and never go stale.
+    #: A TOML file of known failures. With several files, only the first belongs to this adapter. Entries in
+    #: the others are not reported as stale when their cases pass.
     known_failures: Path | tuple[Path, ...] = ()
     #: Globs for the environment variables that tune the library; their values go into the results.
     settings: tuple[str, ...] = ()
