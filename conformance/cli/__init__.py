@@ -98,6 +98,7 @@ def _pytest(arguments: list[str]) -> int:
     isolation += ["-o", f"cache_dir={cache}", "--assert=plain"]
     # With pytest's tmpdir plugin, xdist leaves a directory for each worker.
     plugins = ["-p", "no:tmpdir", "-p", "xdist.plugin", "-p", "conformance.plugin"]
+    plugins += ["-p", "conformance.plugin.progress"]
     return int(pytest.main([str(_PACKAGE / "suite"), *isolation, *plugins, "-n", "auto", *arguments]))
 
 
