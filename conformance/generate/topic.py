@@ -71,6 +71,8 @@ class Scenario:
     axes: dict[str, tuple[str, ...]]
     #: Given the world size and the words: the steps, or None if they make no scenario.
     steps: Callable[..., Iterable[Step] | None]
+    #: What it tries, in one line for the report.
+    tries: str = ""
 
     def case(self, words: Sequence[str], device: str, world: int) -> Case | None:
         steps = self.steps(world, *words)

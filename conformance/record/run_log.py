@@ -83,6 +83,8 @@ class RunLog:
             self.planned,
             [Backend(target.spec, target.spec, target.description.library) for target in targets],
             list(CLAUSES.values()),
+            job=os.environ.get("COLLCONF_JOB") or os.environ.get("GITHUB_RUN_ID", ""),
+            scenarios={name: scenario.tries for name, (_, scenario) in catalog.SCENARIOS.items()},
         )
 
     def _append(self, record: CaseRecord | EndRecord) -> None:

@@ -18,7 +18,10 @@ def _trial(world: int, op: str, trial: str, mode: str) -> list[Step] | None:
 
 
 DEVICE = Scenario(
-    "device", {"op": CORE, "trial": tuple(DEVICE_TRIALS), "mode": ("blocking", "async")}, _trial
+    "device",
+    {"op": CORE, "trial": tuple(DEVICE_TRIALS), "mode": ("blocking", "async")},
+    _trial,
+    "Calls that must stay in order with the accelerator's streams, and keep their buffers.",
 )
 SCENARIOS = (DEVICE,)
 

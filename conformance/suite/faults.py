@@ -73,11 +73,17 @@ def _isolation(world: int, op: str, name: str, order: str) -> list[Step] | None:
     return [*start, Fault(name, (world - 1,)), *calls, Leave()]
 
 
-FAULT = Scenario("fault", {"op": OPS, "fault": tuple(FAULTS), "moment": MOMENTS, "victim": VICTIMS}, _fault)
+FAULT = Scenario(
+    "fault",
+    {"op": OPS, "fault": tuple(FAULTS), "moment": MOMENTS, "victim": VICTIMS},
+    _fault,
+    "A rank dies, stalls or is cut off. The others must get the right data or an error, in time.",
+)
 ISOLATION = Scenario(
     "isolation",
     {"op": OPS, "fault": ("kill", "stop", "partition"), "moment": ("after", "around")},
     _isolation,
+    "A rank fails, and a group that does not contain it must keep working.",
 )
 SCENARIOS = (FAULT, ISOLATION)
 

@@ -34,6 +34,7 @@ TRAINING = Scenario(
     "training",
     {"op": ("data_parallel",), "dtype": ("float32", "float64"), "group": ("world", "tail")},
     _training,
+    "A few steps of data-parallel training, compared with one process.",
 )
 SCENARIOS = (TRAINING,)
 

@@ -135,13 +135,45 @@ def _every_form(world: int, op: str, shape: str) -> list[Step] | None:
     return [*groups, *filter(None, calls)]
 
 
-FORMS = Scenario("forms", {"op": EVERY_OP, "group": ("tail", "nested")}, _every_form)
-IDENTITY = Scenario("identity", {"group": ("world", *GROUP_SHAPES)}, _identity)
-INTERLEAVED = Scenario("interleaved", {"op": (MIXED, *EVERY_OP), "mode": ("blocking", "async")}, _interleaved)
-RELATED = Scenario("related", {"op": EVERY_OP, "group": ("twins", "nested", "members")}, _related)
-CHURN = Scenario("churn", {"group": ("same", "varied")}, _churn)
-DESTROYED = Scenario("destroyed", {"op": EVERY_OP, "group": ("tail", "world")}, _destroyed)
-SUBGROUP = Scenario("subgroup", {"group": tuple(GROUP_SHAPES)}, _mixed)
+FORMS = Scenario(
+    "forms",
+    {"op": EVERY_OP, "group": ("tail", "nested")},
+    _every_form,
+    "Every form of a collective, on a sub-group.",
+)
+IDENTITY = Scenario(
+    "identity",
+    {"group": ("world", *GROUP_SHAPES)},
+    _identity,
+    "A group must report each rank's true place and its own size.",
+)
+INTERLEAVED = Scenario(
+    "interleaved",
+    {"op": (MIXED, *EVERY_OP), "mode": ("blocking", "async")},
+    _interleaved,
+    "Calls on overlapping groups take turns, or are in flight together.",
+)
+RELATED = Scenario(
+    "related",
+    {"op": EVERY_OP, "group": ("twins", "nested", "members")},
+    _related,
+    "Two groups that are easily confused have calls in flight together.",
+)
+CHURN = Scenario(
+    "churn",
+    {"group": ("same", "varied")},
+    _churn,
+    "Groups are made and destroyed again and again, beside one that stays.",
+)
+DESTROYED = Scenario(
+    "destroyed",
+    {"op": EVERY_OP, "group": ("tail", "world")},
+    _destroyed,
+    "A call on a destroyed group must give the right data or an error.",
+)
+SUBGROUP = Scenario(
+    "subgroup", {"group": tuple(GROUP_SHAPES)}, _mixed, "A mix of collectives on a sub-group of each shape."
+)
 SCENARIOS = (IDENTITY, INTERLEAVED, RELATED, CHURN, DESTROYED, SUBGROUP, FORMS)
 
 

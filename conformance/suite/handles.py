@@ -39,7 +39,10 @@ def _in_flight(world: int, op: str, count: str, sizes: str, order: str) -> list[
 
 
 HANDLE = Scenario(
-    "handle", {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback")}, _handle
+    "handle",
+    {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback")},
+    _handle,
+    "Each way to wait for an async call, while one rank is late.",
 )
 IN_FLIGHT = Scenario(
     "inflight",
@@ -50,6 +53,7 @@ IN_FLIGHT = Scenario(
         "wait": ("forward", "backward", "shuffled"),
     },
     _in_flight,
+    "Many async calls in flight at once, waited for in different orders.",
 )
 SCENARIOS = (HANDLE, IN_FLIGHT)
 

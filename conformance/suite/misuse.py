@@ -19,7 +19,12 @@ def _misuse(world: int, op: str, what: str) -> list[Step] | None:
     return [FormWorld(tuple(range(world))), call] if call else None
 
 
-MISUSE = Scenario("misuse", {"op": EVERY_OP, "misuse": AXES["misuse"].values}, _misuse)
+MISUSE = Scenario(
+    "misuse",
+    {"op": EVERY_OP, "misuse": AXES["misuse"].values},
+    _misuse,
+    "Ranks disagree on the size, dtype, operator or root. They should get an error.",
+)
 SCENARIOS = (MISUSE,)
 
 

@@ -83,14 +83,30 @@ def _pinned(world: int, op: str, mode: str) -> list[Step] | None:
 
 
 _CAUSES = ("none", "kill", "exit", "stop", "skip", "late", "abort", "partition", "storeloss")
-RECOVERY = Scenario("recovery", {"style": STYLES, "fault": _CAUSES, "recovery": CHANGES}, _recovery)
+RECOVERY = Scenario(
+    "recovery",
+    {"style": STYLES, "fault": _CAUSES, "recovery": CHANGES},
+    _recovery,
+    "After a fault, the survivors form a new world, whose calls must be right.",
+)
 CONTRACT = Scenario(
     "reconfigure",
     {"recovery": ("unconfigured", "ordered", "unordered", "shrunk", "reused", "missing")},
     _contract,
+    "The rules for changing the members of a world in place.",
 )
-CYCLING = Scenario("cycles", {"style": STYLES, "fault": ("none", "kill")}, _cycles)
-PINNED = Scenario("pinned", {"op": ("allreduce", "broadcast"), "mode": ("blocking", "async")}, _pinned)
+CYCLING = Scenario(
+    "cycles",
+    {"style": STYLES, "fault": ("none", "kill")},
+    _cycles,
+    "A world is formed again and again, and must leak nothing.",
+)
+PINNED = Scenario(
+    "pinned",
+    {"op": ("allreduce", "broadcast"), "mode": ("blocking", "async")},
+    _pinned,
+    "Finished calls must not keep their tensors alive.",
+)
 SCENARIOS = (RECOVERY, CONTRACT, CYCLING, PINNED)
 
 

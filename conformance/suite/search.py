@@ -17,7 +17,10 @@ def _search(world: int, op: str, depth: str) -> list[Step] | None:
 
 
 SEARCH = Scenario(
-    "search", {"op": (*_CALLS, "programs", "schedules"), "depth": ("brief", "fixed", "deep")}, _search
+    "search",
+    {"op": (*_CALLS, "programs", "schedules"), "depth": ("brief", "fixed", "deep")},
+    _search,
+    "Generated calls and programs. One that fails is shrunk to a small example.",
 )
 SCENARIOS = (SEARCH,)
 

@@ -27,7 +27,12 @@ def _threads(world: int, op: str, how: str) -> list[Step] | None:
     return [*placed[0], *calls] if calls else None
 
 
-THREADS = Scenario("threads", {"op": (MIXED, *EVERY_OP), "threads": ("another", "concurrent")}, _threads)
+THREADS = Scenario(
+    "threads",
+    {"op": (MIXED, *EVERY_OP), "threads": ("another", "concurrent")},
+    _threads,
+    "Calls from another thread, or from several at once.",
+)
 SCENARIOS = (THREADS,)
 
 

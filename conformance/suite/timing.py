@@ -46,13 +46,31 @@ def _sweep(world: int, op: str, dtype: str) -> list[Step] | None:
     return list(series(op, world, 250, data=f"n{PERIOD}", dtype=dtype))
 
 
-LATE = Scenario("late", {"op": EVERY_OP, "mode": ("blocking", "async"), "group": ("world", "tail")}, _late)
+LATE = Scenario(
+    "late",
+    {"op": EVERY_OP, "mode": ("blocking", "async"), "group": ("world", "tail")},
+    _late,
+    "Each rank in turn comes late, so that the others can run ahead.",
+)
 # The counts pass 2**8, 2**10, 2**12 and 2**16, at which a counter or a tag may wrap.
 SEQUENCE = Scenario(
-    "sequence", {"op": (MIXED, *EVERY_OP), "count": ("300", "1100", "4200", "66000")}, _sequence
+    "sequence",
+    {"op": (MIXED, *EVERY_OP), "count": ("300", "1100", "4200", "66000")},
+    _sequence,
+    "Hundreds or thousands of calls on one group, past where a counter may wrap.",
 )
-CHANGING = Scenario("changing", {"op": EVERY_OP, "changing": tuple(_CHANGES)}, _changing)
-SWEEP = Scenario("sweep", {"op": ("allreduce",), "dtype": ("float16", "bfloat16")}, _sweep)
+CHANGING = Scenario(
+    "changing",
+    {"op": EVERY_OP, "changing": tuple(_CHANGES)},
+    _changing,
+    "Neighbouring calls differ in size, dtype or operator, which shows a stale cache.",
+)
+SWEEP = Scenario(
+    "sweep",
+    {"op": ("allreduce",), "dtype": ("float16", "bfloat16")},
+    _sweep,
+    "A million sums of 16-bit floats, to find rare errors of rounding.",
+)
 SCENARIOS = (LATE, SEQUENCE, CHANGING, SWEEP)
 
 
