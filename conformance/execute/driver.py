@@ -44,7 +44,7 @@ class Driver:
         self.pool, self.case, self.seed, self.deadlines = pool, case, seed, deadlines
         self._ahead = prefetch.calls(case.world_size) if prefetch and len(case.steps) == 1 else []
         self._begun: Phase | None = None
-        self.trace = Trace(case, time.monotonic())
+        self.trace = Trace(case, time.monotonic(), timeout=deadlines.timeout)
         self.disruptive = case.disruptive
         self.world = tuple(range(case.world_size))
         #: The processes that go on with the steps, and those that hold a world which could be reconfigured.

@@ -5,7 +5,7 @@ from conformance.protocol.trace import Trace
 from conformance.spec.axes import Call
 from reports.records import Event
 
-#: A case of many cycles keeps its first ones.
+#: A case of many cycles keeps its last ones: they hold what went wrong, and the fault that is timed.
 EVENTS = 120
 
 
@@ -32,7 +32,7 @@ def timeline(trace: Trace, problems: list[Problem]) -> list[Event]:
             if answer.state == "hung":
                 name = _name(trace, phase.what, answer.step)
                 events.append(event(rank, answer.heard, answer.heard + phase.deadline, name, "hung"))
-    return sorted(events, key=lambda each: each.start)[:EVENTS]
+    return sorted(events, key=lambda each: each.start)[-EVENTS:]
 
 
 def _name(trace: Trace, what: str, index: int) -> str:
@@ -53,6 +53,9 @@ def detection_seconds(trace: Trace) -> float | None:
 
 def recovery_seconds(trace: Trace) -> float | None:
     """From the survivors' last call on the broken world until every member has joined the new one."""
+    if detection_seconds(trace) is None:
+        # No survivor noticed the fault, so there was nothing to recover from.
+        return None
     broken = [place for place, phase in enumerate(trace.phases) if phase.fault and phase.what == "run"]
     for phase in trace.phases[broken[-1] :] if broken else ():
         answers = phase.answers.values()

@@ -73,6 +73,8 @@ class Trace:
     #: By process.
     output: dict[int, str] = field(default_factory=dict)
     hosts: dict[int, str] = field(default_factory=dict)
+    #: The timeout that the library was given.
+    timeout: float | None = None
 
     @property
     def answers(self) -> list[Answer]:

@@ -136,7 +136,7 @@ def build_record(
             each for problem in problems + judgement.advisories for each in problem.mismatches
         ][:12]
         if trace.injections:
-            record.timeline = timeline(trace, problems)
+            record.timeline, record.timeout_seconds = timeline(trace, problems), trace.timeout
             record.detection_seconds, record.recovery_seconds = (
                 detection_seconds(trace),
                 recovery_seconds(trace),
