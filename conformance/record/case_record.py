@@ -1,6 +1,5 @@
 """From a result to its line in the results file."""
 
-import shlex
 from collections.abc import Iterable
 from textwrap import indent
 
@@ -11,6 +10,7 @@ from conformance.judge.coverage import checked_clauses
 from conformance.judge.timeline import detection_seconds, recovery_seconds, timeline
 from conformance.judge.verdict import Judgement, Problem, step_at
 from conformance.protocol.trace import Trace
+from conformance.record.replay_command import replay_command
 from conformance.spec.axes import Call
 from conformance.spec.case import Case, Step
 from conformance.spec.clauses import SEVERITY
@@ -21,21 +21,6 @@ from reports.text import printable
 #: How many statements a message has at most, and how many ranks' evidence a record keeps.
 LINES = 6
 RANKS = 16
-
-
-def replay_command(executor: Executor, what: str, seed: int) -> str:
-    options, target = executor.options, executor.target
-    words = ["collconf", "replay", what, "--backend", target.spec, "--seed", str(seed)]
-    for option, values in (
-        ("--preload", options.preload),
-        ("--expect", options.expect),
-        ("--require", options.require),
-    ):
-        words += [word for value in values for word in (option, value)]
-    words += ["--capabilities", options.capabilities] if options.capabilities else []
-    words += ["--timeout-scale", f"{options.timeout_scale:g}"] if options.timeout_scale != 1 else []
-    settings = [f"{name}={shlex.quote(value)}" for name, value in target.description.library.settings.items()]
-    return " ".join([*settings, shlex.join(words)])
 
 
 def _message(case: Case, judgement: Judgement, problems: list[Problem]) -> str:

@@ -21,6 +21,7 @@ from conformance.known.failures import KnownFailures
 from conformance.options import Options
 from conformance.pool.target import Target
 from conformance.record.case_runner import FinishedCase
+from conformance.record.replay_command import absolute_spec
 from conformance.record.results_file import ResultsFile
 from conformance.spec.clauses import CLAUSES
 from conformance.suite import catalog
@@ -81,7 +82,10 @@ class RunLog:
             self.filters,
             list(self.options.shard),
             self.planned,
-            [Backend(target.spec, target.spec, target.description.library) for target in targets],
+            [
+                Backend(target.spec, absolute_spec(target.spec), target.description.library)
+                for target in targets
+            ],
             list(CLAUSES.values()),
             job=os.environ.get("COLLCONF_JOB") or os.environ.get("GITHUB_RUN_ID", ""),
             scenarios={name: scenario.tries for name, (_, scenario) in catalog.SCENARIOS.items()},

@@ -66,6 +66,10 @@ def earlier_cases(
         runs = read(results / "results.jsonl" if results.is_dir() else results)
     except ResultsError as error:
         raise UsageError(str(error)) from None
+    # A replay command has an adapter file's full path, and the records have it as it was typed.
+    backend = next(
+        (each.name for run in runs for each in run.header.backends if each.spec == backend), backend
+    )
     found = [
         (run.cases[:place], record)
         for run in runs
