@@ -7,6 +7,8 @@ import re
 import subprocess
 import sys
 
+from conformance.plugin.worker import SUITE
+
 PASSES, FAILS = "allreduce/sum-float32/cpu/w2", "allreduce/sum-float32-n101/cpu/w2"
 
 
@@ -34,16 +36,7 @@ def test_a_terminal_gets_a_bar_and_each_unexpected_failure_as_it_comes(collconf,
 
 
 def test_plain_pytest_keeps_its_letters(collconf):
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "conformance.plugin",
-        "--pyargs",
-        "conformance.suite",
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", SUITE]
     run = subprocess.run(
         [*command, "--case", PASSES, "--repeat=5"], cwd=collconf.directory, capture_output=True, text=True
     )
