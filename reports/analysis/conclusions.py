@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reports.analysis.axes import axes_of, call_of, is_ordinary, ordered
-from reports.analysis.findings import Finding
+from reports.analysis.findings import Finding, is_silent
 from reports.analysis.grouping import family
 from reports.reading.columns import Column
 from reports.records import CaseRecord
@@ -26,6 +26,8 @@ class Conclusion:
     coverage: str
     #: Is anything new?
     news: str
+    #: Whether `wrong` reports wrong answers.
+    is_wrong: bool
 
 
 @dataclass(frozen=True)
@@ -39,23 +41,33 @@ class Since:
 
 
 def conclude(
-    column: Column, counts: Counter[str], findings: Sequence[Finding], *, partial: bool, since: Since | None
+    column: Column,
+    counts: Counter[str],
+    findings: Sequence[Finding],
+    *,
+    partial: bool,
+    since: Since | None,
+    lapses: list[CaseRecord],
 ) -> Conclusion:
+    """`lapses` are earlier failures of cases that pass now, with no fix to account for it."""
     faults = [finding for finding in findings if finding.state != "advisory"]
-    return Conclusion(
-        _wrong(faults, counts, partial),
-        _otherwise(faults),
-        _safe(list(column.cases.values()), faults),
-        _coverage(column, counts, partial),
-        _news(column, counts, faults, since),
-    )
-
-
-def _wrong(faults: list[Finding], counts: Counter[str], partial: bool) -> str:
     themes: dict[str, list[CaseRecord]] = defaultdict(list)
     for fault in faults:
         if fault.is_silent:
             themes["in gradients" if fault.of_gradients else fault.pattern.theme] += fault.cases
+    if wrong_before := list(filter(is_silent, lapses)):
+        themes["now and then, as earlier runs showed"] = wrong_before
+    return Conclusion(
+        _wrong(themes, counts, partial),
+        _otherwise(faults, [record for record in lapses if not is_silent(record)]),
+        _safe(list(column.cases.values()), faults, lapses),
+        _coverage(column, counts, partial),
+        _news(column, counts, faults, since),
+        bool(themes),
+    )
+
+
+def _wrong(themes: dict[str, list[CaseRecord]], counts: Counter[str], partial: bool) -> str:
     if not themes:
         answered = counts["unexpected"] + counts["known"] + counts["advisory"] + counts["pass"]
         if not answered:
@@ -73,7 +85,7 @@ def _wrong(faults: list[Finding], counts: Counter[str], partial: bool) -> str:
     return f"Gives wrong answers without an error: {'; '.join(ways)}."
 
 
-def _otherwise(faults: list[Finding]) -> str:
+def _otherwise(faults: list[Finding], lapses: list[CaseRecord]) -> str:
     parts = []
     for harm, verb in _LOUD.items():
         if cases := [case for fault in faults if fault.harm == harm for case in fault.cases]:
@@ -85,13 +97,19 @@ def _otherwise(faults: list[Finding]) -> str:
             sorted({one_line(clause, 60) for fault in others for clause in fault.clauses}), limit=3
         )
         parts.append(f"breaks {rules or 'a rule'} in {plural(len(cases), 'case')} ({_ops(cases)})")
+    if lapses:
+        parts.append(
+            f"failed {plural(len(lapses), 'case')} in earlier runs that it passes now ({_ops(lapses)})"
+        )
     return f"It {'; '.join(parts)}." if parts else ""
 
 
-def _safe(records: list[CaseRecord], faults: list[Finding]) -> str:
+def _safe(records: list[CaseRecord], faults: list[Finding], lapses: list[CaseRecord]) -> str:
     """The ordinary calls that passed, without each collective or dtype that is in doubt."""
     ordinary = [record for record in records if is_ordinary(record)]
-    ops: set[str] = set()
+    if all(record.verdict == "skipped" for record in ordinary):
+        return "No ordinary call (blocking, on contiguous tensors) was tried."
+    ops = {record.op for record in lapses if is_ordinary(record)}
     dtypes: set[str] = set()
     for fault in faults:
         hit = [case for case in fault.cases if is_ordinary(case)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from reports.analysis.axes import scenario_of
 from reports.analysis.grouping import Group, Symptom, family, group
 from reports.analysis.vocabulary import word
 from reports.records import FAILING, CaseRecord
@@ -127,17 +128,33 @@ def _gist(error: str) -> str:
     return " ".join([kind, *words[:2]])
 
 
+def is_silent(record: CaseRecord) -> bool:
+    return record.verdict == "fail" and (bool(record.mismatches) or _is_about_data(record.clause or ""))
+
+
+def _is_about_data(clause: str) -> bool:
+    return family(clause) in _SILENT_TOPICS or clause == "faults.no_wrong_data"
+
+
 def _finding(found: Group) -> Finding:
     state, harm, _ = found.symptom.kind
     clause = found.symptom.clause
     if harm == "fail":
-        mostly_wrong = 2 * sum(bool(case.mismatches) for case in found.cases) > len(found.cases)
-        silent = mostly_wrong or family(clause) in _SILENT_TOPICS or clause == "faults.no_wrong_data"
+        silent = _is_about_data(clause) or 2 * sum(bool(case.mismatches) for case in found.cases) > len(
+            found.cases
+        )
         harm = SILENT if silent else "broken rule"
     what = harm
     if harm in ("broken rule", "advisory"):
         what = f"{harm} {one_line(clause)}".rstrip()
     elif harm == SILENT and family(clause) == "gradients":
         what = "silent wrong gradient"
-    title = f"{what} in {found.ops} {found.pattern.theme}".rstrip()
+    where, scenario = found.ops, scenario_of(found.smallest)
+    if (
+        scenario
+        and "scenario" not in found.pattern.values
+        and all(scenario_of(case) == scenario for case in found.cases)
+    ):
+        where = f"the {one_line(scenario, 40)} scenario" + f" ({where})" * (where != scenario)
+    title = f"{what} in {where} {found.pattern.theme}".rstrip()
     return Finding(**vars(found), state=state, harm=harm, title=title)

@@ -35,10 +35,6 @@ class Assessment:
         return self.counts["unexpected"] + self.counts["known"]
 
     @property
-    def is_wrong(self) -> bool:
-        return any(finding.is_silent for finding in self.findings)
-
-    @property
     def regressed(self) -> int:
         return self.since.regressed if self.since else 0
 
@@ -139,8 +135,12 @@ def assess(runs: Sequence[Run], changes: Diff | None = None) -> Report:
         partial = not is_whole(column.nights[-1])
         points = next(each for each in nights.values() if any(point.column is column for point in each))
         found, since = findings(records), _since(column, points, changes)
-        conclusion = conclude(column, counts, found, partial=partial, since=since)
         flaky = unsteady(points) if points[-1].column is column else []
+        now_passing = [
+            each for each in flaky if each.failed_in.night.cases[each.case] is not column.cases.get(each.case)
+        ]
+        lapses = [each.failed_in.night.cases[each.case] for each in now_passing]
+        conclusion = conclude(column, counts, found, partial=partial, since=since, lapses=lapses)
         assessments.append(Assessment(column, counts, found, flaky, partial, since, conclusion))
     trends = {title: points for title, points in nights.items() if len(points) > 1}
     return Report(

@@ -18,11 +18,11 @@ def badge(report: Report) -> str:
     parts += [f"{regressed:,} regressed"] if regressed else []
     parts += [f"{passed:,} pass"] if passed else []
     message = ", ".join(parts) or in_words({name: counts[name] for name in ("unsupported", "skipped")})
-    if any(each.is_wrong for each in assessments):
+    if wrong := any(each.conclusion.is_wrong for each in assessments):
         message = f"silent wrong answers, {message}"
     if any(each.has_news for each in assessments):
         colour = "#c62828"
-    elif failed:
+    elif failed or wrong:
         colour = "#b4500a"
     else:
         colour = "#6b7280" if partial or not passed else "#1a7f37"

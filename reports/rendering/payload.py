@@ -95,7 +95,7 @@ def _column(assessment: Assessment, position: dict[str, int]) -> dict[str, Any]:
     return {
         "title": column.title,
         "profile": column.profile,
-        "wrong": assessment.conclusion.wrong if assessment.is_wrong else "",
+        "wrong": assessment.conclusion.wrong if assessment.conclusion.is_wrong else "",
         "nights": {
             "values": [night.when for night in column.nights],
             "codes": [nights.get(case, 0) for case in position] if len(column.nights) > 1 else [],

@@ -84,7 +84,7 @@ def _conclusion(assessment: Assessment) -> Iterator[RenderableType]:
     said = assessment.conclusion
     yield Text()
     yield Text(f"Is {assessment.column.title} right?", "bold")
-    yield _paragraph(Text(said.wrong, "bold red" if assessment.is_wrong else ""), 2)
+    yield _paragraph(Text(said.wrong, "bold red" if assessment.conclusion.is_wrong else ""), 2)
     yield from (_paragraph(Text(line), 2) for line in (said.otherwise, said.safe, said.coverage) if line)
     yield Text("Is anything new?", "bold")
     yield _paragraph(Text(said.news, "bold red" if assessment.has_news else ""), 2)
@@ -167,7 +167,9 @@ def _scenarios(cells: Matrix, lines: Mapping[str, str]) -> Iterator[RenderableTy
         )
     if others := [Counter(cells[name][""]) for name in cells if name not in failing]:
         table.add_row(
-            plural(len(others), "other" if failing else "scenario"), _cell(sum(others, Counter())), ""
+            plural(len(others), "other") if failing else f"all {len(others)}",
+            _cell(sum(others, Counter())),
+            "",
         )
     yield Text()
     yield table

@@ -71,6 +71,14 @@ def test_unequal_runs_say_so_and_are_compared_on_what_they_share(report_of):
     ]
 
 
+def test_a_flaky_wrong_answer_is_not_forgotten_on_a_night_when_it_passes(tmp_path):
+    nights = [case(), failed(case()), case()]
+    paths = [write(tmp_path / str(n), [record], id=str(n)) for n, record in enumerate(nights)]
+    said = assess(read_all(paths)).assessments[0].conclusion
+    assert said.wrong.endswith("now and then, as earlier runs showed (allreduce).")
+    assert said.safe == "No ordinary call was shown to be safe."
+
+
 def test_lost_support_is_news(report_of):
     (each,) = report_of([case()], [case(verdict="unsupported")]).assessments
     assert each.has_news and each.conclusion.news.startswith("1 case regressed since the run of")

@@ -23,7 +23,7 @@ def test_hundreds_of_failures_become_the_faults_behind_them():
         "silent wrong gradient in allreduce with the differentiable API and operator MAX",
         "silent wrong gradient in broadcast with the differentiable functional API",
         "crash in alltoall with a size of large",
-        "hang in gather with a rank that stops for good",
+        "hang in the fault scenario (gather) with a rank that stops for good",
         "advisory values.nan in allreduce, reduce_scatter and reduce with dtype float16 and operator MAX",
     ]
     pattern = found[0].pattern
