@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from reports.analysis.axes import axes_of, call_of, is_ordinary, ordered
 from reports.analysis.findings import Finding, is_silent
 from reports.analysis.grouping import family
+from reports.analysis.timings import fault_of
 from reports.reading.columns import Column
 from reports.records import CaseRecord
 from reports.states import is_failure
@@ -34,9 +35,10 @@ class Conclusion:
 class Since:
     """How a backend's latest run compares with what came before."""
 
-    #: `the run of 2026-03-01 02:00 UTC`.
+    #: `the run of 2026-03-01 02:00:00 UTC`.
     what: str
     regressed: int
+    compared: int
     uncompared: int
 
 
@@ -59,7 +61,7 @@ def conclude(
         themes["now and then, as earlier runs showed"] = wrong_before
     return Conclusion(
         _wrong(themes, counts, partial),
-        _otherwise(faults, [record for record in lapses if not is_silent(record)]),
+        _otherwise(column, faults, [record for record in lapses if not is_silent(record)]),
         _safe(list(column.cases.values()), faults, lapses),
         _coverage(column, counts, partial),
         _news(column, counts, faults, since),
@@ -85,18 +87,22 @@ def _wrong(themes: dict[str, list[CaseRecord]], counts: Counter[str], partial: b
     return f"Gives wrong answers without an error: {'; '.join(ways)}."
 
 
-def _otherwise(faults: list[Finding], lapses: list[CaseRecord]) -> str:
+def _otherwise(column: Column, faults: list[Finding], lapses: list[CaseRecord]) -> str:
     parts = []
     for harm, verb in _LOUD.items():
         if cases := [case for fault in faults if fault.harm == harm for case in fault.cases]:
-            parts.append(f"{verb} in {plural(len(cases), 'case')} ({_ops(cases)})")
+            when = " with an injected fault" * all(fault_of(case) is not None for case in cases)
+            parts.append(f"{verb} in {plural(len(cases), 'case')}{when} ({_ops(cases)})")
     others = [fault for fault in faults if not fault.is_silent and fault.harm not in _LOUD]
     if others:
         cases = [case for fault in others for case in fault.cases]
-        rules = listing(
-            sorted({one_line(clause, 60) for fault in others for clause in fault.clauses}), limit=3
+        rules = {clause.id: clause.rule for clause in column.nights[-1].runs[0].header.clauses}
+        first, *rest = dict.fromkeys(fault.symptom.clause for fault in others)
+        words = one_line(rules.get(first, first)).rstrip(".")
+        rule = (f'the rule "{words}"' if words else "a rule") + f" and {plural(len(rest), 'other')}" * bool(
+            rest
         )
-        parts.append(f"breaks {rules or 'a rule'} in {plural(len(cases), 'case')} ({_ops(cases)})")
+        parts.append(f"breaks {rule} in {plural(len(cases), 'case')} ({_ops(cases)})")
     if lapses:
         parts.append(
             f"failed {plural(len(lapses), 'case')} in earlier runs that it passes now ({_ops(lapses)})"
@@ -167,7 +173,9 @@ def _news(column: Column, counts: Counter[str], faults: list[Finding], since: Si
         )
     else:
         parts.append("No failure in the cases that ran.")
-    if since:
+    if since and not since.compared:
+        parts.append(f"No case could be compared with {since.what}.")
+    elif since:
         regressed = plural(since.regressed, "case") if since.regressed else "No case"
         uncompared = f"; {plural(since.uncompared, 'case')} could not be compared" * bool(since.uncompared)
         parts.insert(0 if since.regressed else 1, f"{regressed} regressed since {since.what}{uncompared}.")

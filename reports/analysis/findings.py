@@ -28,6 +28,12 @@ class Finding(Group):
     title: str
 
     @property
+    def scope(self) -> str:
+        """Without the conditions, if the title has them all."""
+        when = self.pattern.when
+        return super().scope.replace(f", {when}", "", 1) if when and when in self.title else super().scope
+
+    @property
     def is_silent(self) -> bool:
         return self.harm == SILENT
 

@@ -16,7 +16,7 @@ from reports.reading.columns import Column, in_order, merge
 from reports.reading.files import Run
 from reports.records import CaseRecord
 from reports.states import state_of
-from reports.text import plural
+from reports.text import listing, plural
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Shared:
     name: str
     words: str
     cases: set[str]
-    #: For each column.
+    #: For each of the columns that are compared.
     counts: list[Counter[str]]
 
 
@@ -99,8 +99,23 @@ class Report:
         return matrix(parts[0]), matrix(parts[1])
 
     @cached_property
+    def compared(self) -> list[Column]:
+        """The columns to compare like for like. A filtered run may share next to nothing with the others."""
+        unfiltered = [
+            column
+            for column in self.columns
+            if not all(night.runs[0].header.filters for night in column.nights)
+        ]
+        return unfiltered if len(unfiltered) > 1 else self.columns
+
+    @property
+    def uncompared(self) -> str:
+        compared = {column.title for column in self.compared}
+        return listing([column.title for column in self.columns if column.title not in compared])
+
+    @cached_property
     def shared(self) -> list[Shared]:
-        """The cases that all columns ran, and those that all accepted; each only if that is not all of them."""
+        """The cases that all of `compared` ran, and those that all accepted; each only if that is not all of them."""
         found: list[Shared] = []
         cases = set(self.cases)
         for name, words, verdict in (
@@ -108,10 +123,10 @@ class Report:
             ("accepted", "all accepted", "unsupported"),
         ):
             fewer = cases.intersection(
-                *({c for c, r in each.cases.items() if r.verdict != verdict} for each in self.columns)
+                *({c for c, r in each.cases.items() if r.verdict != verdict} for each in self.compared)
             )
-            if len(self.columns) > 1 and len(fewer) < len(cases):
-                counts = [Counter(state_of(column.cases[case]) for case in fewer) for column in self.columns]
+            if len(self.compared) > 1 and len(fewer) < len(cases):
+                counts = [Counter(state_of(column.cases[case]) for case in fewer) for column in self.compared]
                 found.append(Shared(name, words, fewer, counts))
             cases = fewer
         return found
@@ -151,8 +166,12 @@ def assess(runs: Sequence[Run], changes: Diff | None = None) -> Report:
 def _since(column: Column, points: list[Point], changes: Diff | None) -> Since | None:
     for each in changes.comparisons if changes else ():
         if changes and each.new and each.new.build == column.build and each.compared:
-            return Since("the baseline", 0 if changes.accepted else each.regressions, each.uncompared)
+            return Since(
+                "the baseline", 0 if changes.accepted else each.regressions, each.compared, each.uncompared
+            )
     place = max(index for index, point in enumerate(points) if point.column is column)
     if (regressed := points[place].regressed) is None:
         return None
-    return Since(f"the run of {points[place - 1].night.when}", len(regressed), points[place].uncompared)
+    before, uncompared = points[place - 1], points[place].uncompared
+    compared = before.counts.total() - before.counts["skipped"] - uncompared
+    return Since(f"the run of {before.night.when}", len(regressed), compared, uncompared)

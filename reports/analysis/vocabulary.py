@@ -66,6 +66,11 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
             "denormals": "denormal",
             "inf": "infinite",
             "nan": "NaN",
+            "integer": "Python int",
+            "bigint": "large Python int",
+            "real": "Python float",
+            "flag": "Python bool",
+            "text": "Python str",
         },
     ),
     "scope": (

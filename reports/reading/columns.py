@@ -45,7 +45,7 @@ class Night:
     @property
     def when(self) -> str:
         started = start_of(self.runs[0])
-        return f"{started:%Y-%m-%d %H:%M} UTC" if started else one_line(str(self.runs[0].path))
+        return f"{started:%Y-%m-%d %H:%M:%S} UTC" if started else one_line(str(self.runs[0].path))
 
     @property
     def hosts(self) -> str:

@@ -64,6 +64,7 @@ def payload(report: Report, timed: Sequence[Spread]) -> Payload:
         "scenario": _coded(map(scenario_of, records)),
         "topic": _coded(record.topic for record in records),
     }
+    compared = {column.title for column in report.compared}
     index = {
         "states": [{"name": name, **vars(state)} for name, state in STATES.items()],
         "cases": list(report.cases),
@@ -77,7 +78,10 @@ def payload(report: Report, timed: Sequence[Spread]) -> Payload:
             (f"timed with {phrase('fault', [row.fault])}", [position[record.case] for record in row.cases])
             for row in timed
         ],
-        "columns": [_column(assessment, position) for assessment in report.assessments],
+        "columns": [
+            _column(each, position) | {"compared": each.column.title in compared}
+            for each in report.assessments
+        ],
     }
     packed = _pack(msgspec.json.encode(index))
     results = sum(len(column.cases) for column in report.columns)

@@ -32,6 +32,7 @@ def _environment(markdown: bool) -> Environment:
     environment.globals.update(STATES=states.STATES, repeats_summary=repeats_summary)
     environment.filters.update(
         excerpt=text.excerpt,
+        listing=text.listing,
         one_line=text.one_line,
         plural=text.plural,
         in_marks=states.in_marks,

@@ -2,6 +2,7 @@
 
 import html
 import random
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -71,6 +72,19 @@ def test_unequal_runs_say_so_and_are_compared_on_what_they_share(report_of):
     ]
 
 
+def test_a_filtered_run_does_not_shrink_the_comparison_of_the_others(tmp_path):
+    a, b = (case(f"allreduce/{name}/cpu/w2") for name in "ab")
+    runs = {"x": ([a, b], []), "y": ([a], []), "z": ([b], ["--case b"])}
+    paths = [write(tmp_path / name, cases, label=name, filters=why) for name, (cases, why) in runs.items()]
+    report = assess(read_all(paths))
+    assert (report.shared[0].cases, report.uncompared) == ({a.case}, "gloo (z)")
+
+
+def test_runs_without_a_case_in_common_are_not_said_to_have_no_regressions(report_of):
+    (each,) = report_of([case()], [case("barrier/plain/cpu/w2")]).assessments
+    assert "No case could be compared" in each.conclusion.news and "regressed" not in each.conclusion.news
+
+
 def test_a_flaky_wrong_answer_is_not_forgotten_on_a_night_when_it_passes(tmp_path):
     nights = [case(), failed(case()), case()]
     paths = [write(tmp_path / str(n), [record], id=str(n)) for n, record in enumerate(nights)]
@@ -86,7 +100,7 @@ def test_lost_support_is_news(report_of):
 
 def test_every_rendering_draws_the_same_conclusion(tmp_path):
     source = write(tmp_path / "results.jsonl", faulty_suite(world_sizes=(2,), known=True))
-    page = html.unescape(publish([source], tmp_path).read_text())
+    page = html.unescape(re.sub("</?b>", "", publish([source], tmp_path).read_text()))
     markdown = html.unescape(MarkdownIt().render((tmp_path / "summary.md").read_text()))
     terminal = " ".join(summary([source], width=70, colour=False).split())
     said = assess(read_all([source])).assessments[0].conclusion

@@ -1,6 +1,7 @@
 // The filters that are in force: each is shown, can be removed, and is blamed when nothing is left.
 
-const COMMON = new Map([["ran", "cases that all backends ran"], ["accepted", "cases that all backends accepted"]]);
+const ALL = columns.every((column) => column.compared) ? "all backends" : "all unfiltered runs";
+const COMMON = new Map(["ran", "accepted"].map((verb) => [verb, `cases that ${ALL} ${verb}`]));
 
 const FILTER_WORDS = new Map(Object.entries({
   q: (value) => `search: ${value}`,

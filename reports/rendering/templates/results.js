@@ -54,7 +54,7 @@ function caseTests(view) {
   if (view.has("disagree")) tests.push(disagree);
   if (view.has("common")) {
     const worst = view.get("common") === "accepted" ? PASS : REFUSED;
-    tests.push((row) => columns.every((column) => outcomeAt(column, row).state <= worst));
+    tests.push((row) => columns.every((column) => !column.compared || outcomeAt(column, row).state <= worst));
   }
   if (view.has("timed")) {
     const members = new Set(timed[view.get("timed")]?.[1]);
