@@ -30,10 +30,8 @@ _ORDER = {name: index for index, name in enumerate(STATES)}
 
 
 def state_of(record: CaseRecord) -> str:
-    if record.unexpected:
-        return "unexpected"
-    if is_failure(record):
-        return "known"
+    if record.required or record.verdict in FAILING:
+        return "unexpected" if record.unexpected else "known"
     return "advisory" if record.verdict == "pass" and record.advisories else record.verdict
 
 
@@ -75,4 +73,6 @@ def outcome(record: CaseRecord) -> str:
 
 def broken_clauses(record: CaseRecord) -> tuple[str, ...]:
     """The required clauses that a record broke, the gravest first."""
-    return tuple(dict.fromkeys([record.clause, *record.broken])) if record.clause else tuple(record.broken)
+    if not record.clause or record.broken == [record.clause]:
+        return tuple(record.broken)
+    return tuple(dict.fromkeys([record.clause, *record.broken]))

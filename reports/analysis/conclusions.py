@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reports.analysis.axes import axes_of, call_of, is_ordinary, ordered
+from reports.analysis.axes import axes_of, call_of, ordered
 from reports.analysis.findings import Finding, is_silent
 from reports.analysis.grouping import family
 from reports.analysis.timings import fault_of
 from reports.reading.columns import Column
 from reports.records import CaseRecord
-from reports.states import is_failure
 from reports.text import listing, one_line, plural
 
 _MAX_THEMES = 5
@@ -50,8 +49,12 @@ def conclude(
     partial: bool,
     since: Since | None,
     lapses: list[CaseRecord],
+    ordinary: set[str],
 ) -> Conclusion:
-    """`lapses` are earlier failures of cases that pass now, with no fix to account for it."""
+    """`lapses` are earlier failures of cases that pass now, with no fix to account for it.
+
+    `ordinary` has the ids of the ordinary calls.
+    """
     faults = [finding for finding in findings if finding.state != "advisory"]
     themes: dict[str, list[CaseRecord]] = defaultdict(list)
     for fault in faults:
@@ -62,7 +65,7 @@ def conclude(
     return Conclusion(
         _wrong(themes, counts, partial),
         _otherwise(column, faults, [record for record in lapses if not is_silent(record)]),
-        _safe(list(column.cases.values()), faults, lapses),
+        _safe(column, ordinary, faults, lapses),
         _coverage(column, counts, partial),
         _news(column, counts, faults, since),
         bool(themes),
@@ -110,28 +113,29 @@ def _otherwise(column: Column, faults: list[Finding], lapses: list[CaseRecord]) 
     return f"It {'; '.join(parts)}." if parts else ""
 
 
-def _safe(records: list[CaseRecord], faults: list[Finding], lapses: list[CaseRecord]) -> str:
+def _safe(column: Column, ids: set[str], faults: list[Finding], lapses: list[CaseRecord]) -> str:
     """The ordinary calls that passed, without each collective or dtype that is in doubt."""
-    ordinary = [record for record in records if is_ordinary(record)]
+    ordinary = [record for case, record in column.cases.items() if case in ids]
     if all(record.verdict == "skipped" for record in ordinary):
         return "No ordinary call (blocking, on contiguous tensors) was tried."
-    ops = {record.op for record in lapses if is_ordinary(record)}
+    ops = {record.op for record in lapses if record.case in ids}
     dtypes: set[str] = set()
     for fault in faults:
-        hit = [case for case in fault.cases if is_ordinary(case)]
+        hit = [case for case in fault.cases if case.case in ids]
         unbounded = (
             fault.state == "unexpected"
             and family(fault.symptom.clause) == "values"
             and not fault.pattern.values
         )
         if hit and "dtype" in fault.pattern.values:
-            dtypes.update(axes_of(case)["dtype"] for case in hit)
+            dtypes.update(axes_of(case).get("dtype", "") for case in hit)
         else:
             ops.update(map(call_of, fault.cases if unbounded else hit))
-    clear = [
-        r for r in ordinary if r.op not in ops and axes_of(r)["dtype"] not in dtypes and not is_failure(r)
+    passed = [
+        record
+        for record in ordinary
+        if record.verdict == "pass" and record.op not in ops and axes_of(record).get("dtype") not in dtypes
     ]
-    passed = [record for record in clear if record.verdict == "pass"]
     if not passed:
         return "No ordinary call was shown to be safe."
     but = listing([one_line(name, 40) for name in (*ordered("op", ops), *ordered("dtype", dtypes))], limit=10)

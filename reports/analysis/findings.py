@@ -45,10 +45,11 @@ class Finding(Group):
 def findings(records: Sequence[CaseRecord]) -> list[Finding]:
     """The findings among one column's records: unexpected ones first, then by harm and by extent."""
     affected: dict[Symptom, list[int]] = defaultdict(list)
+    suspects = [(row, r) for row, r in enumerate(records) if r.verdict in FAILING or r.advisories]
     reasons = _reasons({record.reason for record in records})
     joined = {text for text, parts in reasons.items() if len(parts) > 1}
     # A case with several known faults comes last, when it is clear what each of them does by itself.
-    for row, record in sorted(enumerate(records), key=lambda each: each[1].reason in joined):
+    for row, record in sorted(suspects, key=lambda each: each[1].reason in joined):
         for symptom in _symptoms(record, reasons[record.reason]):
             own = _as_alone(symptom, record, affected) if record.reason in joined else symptom
             affected[own].append(row)
@@ -163,4 +164,6 @@ def _finding(found: Group) -> Finding:
     ):
         where = f"the {one_line(scenario, 40)} scenario" + f" ({where})" * (where != scenario)
     title = f"{what} in {where} {found.pattern.theme}".rstrip()
-    return Finding(**vars(found), state=state, harm=harm, title=title)
+    return Finding(
+        found.symptom, found.clauses, found.cases, found.pattern, state=state, harm=harm, title=title
+    )

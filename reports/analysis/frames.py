@@ -52,10 +52,7 @@ def axes_frame(records: Sequence[CaseRecord]) -> pd.DataFrame:
     commonest = [name for name, _ in Counter(chain.from_iterable(axes)).most_common(MAX_AXES)]
     own = {name: list(map(attrgetter(name), records)) for name in ("op", "world_size", "device")}
     names = sorted({"dtype", "operator", "layout", *commonest} - set(own))
-    frame = pd.DataFrame(axes, columns=names, dtype=object)
-    columns = {name: pd.Series(values, dtype=object) for name, values in own.items()} | {
-        name: frame[name] for name in names
-    }
+    columns = own | {name: [each.get(name, "") for each in axes] for name in names}
     return pd.DataFrame({name: _categorical(name, values) for name, values in columns.items()})
 
 
@@ -85,19 +82,17 @@ def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFram
 
 def matrix(results: Sequence[tuple[str, str, str]]) -> Matrix:
     """Count results, each given as its collective, its column and its state."""
-    frame = pd.DataFrame(results, columns=["row", "column", "state"], dtype=object)
-    cells: Matrix = {row: {} for row in ordered("op", frame["row"].unique())}
-    for row, column, state, count in frame.value_counts().reset_index().itertuples(index=False):
-        cells[row].setdefault(column, {})[state] = int(count)
+    counts = Counter(results)
+    cells: Matrix = {row: {} for row in ordered("op", (row for row, _, _ in counts))}
+    for (row, column, state), count in counts.items():
+        cells[row].setdefault(column, {})[state] = count
     return cells
 
 
-def _categorical(axis: str, values: "pd.Series[Any]") -> "pd.Categorical[str]":
+def _categorical(axis: str, values: list[Any]) -> "pd.Categorical[str]":
     """`values` as text, with the categories ordered so that codes sort as a reader expects."""
-    codes, uniques = pd.factorize(values)
-    # A missing value has the code -1, and so finds the last name.
-    names = [*map(str, uniques), *[""] * bool((codes < 0).any())]
-    categories = ordered(axis, names)
-    place = {name: index for index, name in enumerate(categories)}
-    recoded = np.array([place[name] for name in names], dtype=np.intp)[codes]
-    return pd.Categorical.from_codes(recoded, pd.Index(categories, dtype=object))
+    names = {value: str(value) for value in set(values)}
+    place = {name: index for index, name in enumerate(ordered(axis, names.values()))}
+    code = {value: place[name] for value, name in names.items()}
+    codes = np.fromiter(map(code.__getitem__, values), dtype=np.intp, count=len(values))
+    return pd.Categorical.from_codes(codes, pd.Index(list(place), dtype=object))

@@ -7,6 +7,7 @@ collectives where one pattern explains both.
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ class Group:
     def smallest(self) -> CaseRecord:
         return self.cases[0]
 
-    @property
+    @cached_property
     def ops(self) -> str:
         return one_line(listing(ordered("op", map(call_of, self.cases)), limit=6))
 
@@ -93,11 +94,12 @@ def group(
         return []
     space = traits.space_of(axes_frame(records))
     controls = _controls(records, unaffected)
+    calls = list(map(call_of, records))
     pieces = []
     for symptom, rows in affected.items():
         by_op: dict[str, list[int]] = defaultdict(list)
         for row in rows:
-            by_op[call_of(records[row])].append(row)
+            by_op[calls[row]].append(row)
         for op, own in by_op.items():
             others = _comparable(controls[op], symptom.clause)
             parts = (
@@ -109,7 +111,7 @@ def group(
     failures: dict[str, list[int]] = defaultdict(list)
     for row, record in enumerate(records):
         if record.verdict in FAILING:
-            failures[call_of(record)].append(row)
+            failures[calls[row]].append(row)
     groups = [_group(space, records, joined, failures) for joined in _joined(space, pieces)]
     return sorted(groups, key=lambda each: -len(each.cases))
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 from reports.analysis.changes import BREAKING, DISAPPEARED, FIX, kind_of
@@ -19,13 +20,16 @@ _AT_FAULT = ("wrong", "raised", "hung", "died")
 class Point:
     night: Night
     column: Column
-    counts: Counter[str]
     partial: bool
     #: Against the point before, as `collconf diff` counts them; None for the first point.
     regressed: list[tuple[CaseRecord, CaseRecord]] | None = None
     fixed: int = 0
     #: The cases of the point before that this one did not run.
     uncompared: int = 0
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(map(state_of, self.night.cases.values()))
 
     @property
     def failures(self) -> int:
@@ -73,7 +77,7 @@ def _chronological(columns: list[Column]) -> list[tuple[Night, Column]]:
 def _points(nights: list[tuple[Night, Column]]) -> list[Point]:
     points: list[Point] = []
     for night, column in nights:
-        point = Point(night, column, Counter(map(state_of, night.cases.values())), not is_whole(night))
+        point = Point(night, column, not is_whole(night))
         if points:
             changes = defaultdict(list)
             for case, old in sorted(points[-1].night.cases.items()):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reports.analysis.axes import scenario_of
+from reports.analysis.axes import is_ordinary, scenario_of
 from reports.analysis.changes import Diff
 from reports.analysis.conclusions import Conclusion, Since, conclude
 from reports.analysis.findings import Finding, findings
@@ -76,6 +76,8 @@ class Report:
     cases: dict[str, CaseRecord]
     #: The nights of each backend that has several.
     trends: dict[str, list[Point]]
+    #: The ids of the ordinary calls.
+    ordinary: set[str]
 
     @property
     def columns(self) -> list[Column]:
@@ -142,6 +144,7 @@ def assess(runs: Sequence[Run], changes: Diff | None = None) -> Report:
             {case: r for case, r in column.cases.items() if r.verdict == "pass" or case not in cases}
         )
     nights = series(columns)
+    ordinary = {case for case, record in cases.items() if is_ordinary(record)}
     assessments = []
     for column in columns:
         records = list(column.cases.values())
@@ -155,11 +158,18 @@ def assess(runs: Sequence[Run], changes: Diff | None = None) -> Report:
             each for each in flaky if each.failed_in.night.cases[each.case] is not column.cases.get(each.case)
         ]
         lapses = [each.failed_in.night.cases[each.case] for each in now_passing]
-        conclusion = conclude(column, counts, found, partial=partial, since=since, lapses=lapses)
+        conclusion = conclude(
+            column, counts, found, partial=partial, since=since, lapses=lapses, ordinary=ordinary
+        )
         assessments.append(Assessment(column, counts, found, flaky, partial, since, conclusion))
     trends = {title: points for title, points in nights.items() if len(points) > 1}
     return Report(
-        runs, assessments, notices(runs, columns), {case: cases[case] for case in sorted(cases)}, trends
+        runs,
+        assessments,
+        notices(runs, columns),
+        {case: cases[case] for case in sorted(cases)},
+        trends,
+        ordinary,
     )
 
 

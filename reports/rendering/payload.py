@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from reports.analysis.axes import is_ordinary, scenario_of
+from reports.analysis.axes import scenario_of
 from reports.analysis.frames import axes_frame
 from reports.analysis.history import Point, repeats_summary
 from reports.analysis.model import Assessment, Report
@@ -73,7 +73,7 @@ def payload(report: Report, timed: Sequence[Spread]) -> Payload:
             for name, axis in axes.items()
         ],
         "scenarios": list(report.scenarios.items()),
-        "ordinary": [int(is_ordinary(record)) for record in records],
+        "ordinary": [int(case in report.ordinary) for case in report.cases],
         "timed": [
             (f"timed with {phrase('fault', [row.fault])}", [position[record.case] for record in row.cases])
             for row in timed
@@ -95,14 +95,14 @@ def payload(report: Report, timed: Sequence[Spread]) -> Payload:
 def _column(assessment: Assessment, position: dict[str, int]) -> dict[str, Any]:
     column = assessment.column
     records = [column.cases.get(case) for case in position]
-    nights = {case: number for number, night in enumerate(column.nights) for case in night.cases}
+    nights = {case: number for number, night in enumerate(column.nights[1:], 1) for case in night.cases}
     return {
         "title": column.title,
         "profile": column.profile,
         "wrong": assessment.conclusion.wrong if assessment.conclusion.is_wrong else "",
         "nights": {
             "values": [night.when for night in column.nights],
-            "codes": [nights.get(case, 0) for case in position] if len(column.nights) > 1 else [],
+            "codes": [nights.get(case, 0) for case in position] if nights else [],
         },
         "outcomes": _coded(map(_outcome, records)),
         "messages": _coded(r.message.partition("\n")[0][:_SEARCHED_CHARACTERS] if r else "" for r in records),

@@ -131,7 +131,9 @@ def test_a_required_advisory_is_unexpected():
 
 
 def test_a_required_advisory_can_be_a_known_failure():
-    record = case(advisories=["values.nan"], required=True, known=True, reason="NaN is dropped.")
+    record = case(
+        advisories=["values.nan"], required=True, required_known=True, known=True, reason="NaN is dropped."
+    )
     (finding,) = findings([record])
     assert (record.unexpected, state_of(record), finding.state) == (False, "known", "known")
     assert finding.symptom.reason == "NaN is dropped."
