@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -46,25 +46,27 @@ _FIELDS: dict[str, Any] = {
 Matrix = dict[str, dict[str, dict[str, int]]]
 
 
-def axes_frame(records: Sequence[CaseRecord]) -> pd.DataFrame:
-    """One row for each record and one categorical column for each axis; "" where an axis does not apply."""
+def _axis_values(records: Sequence[CaseRecord]) -> dict[str, list[Any]]:
+    """Each record's value on each axis; "" where an axis does not apply."""
     axes = list(map(axes_of, records))
     commonest = [name for name, _ in Counter(chain.from_iterable(axes)).most_common(MAX_AXES)]
     own = {name: list(map(attrgetter(name), records)) for name in ("op", "world_size", "device")}
     names = sorted({"dtype", "operator", "layout", *commonest} - set(own))
-    columns = own | {name: [each.get(name, "") for each in axes] for name in names}
-    return pd.DataFrame({name: _categorical(name, values) for name, values in columns.items()})
+    return own | {name: list(map(dict.get, axes, repeat(name), repeat(""))) for name in names}
 
 
-def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFrame:
-    """Every record of `runs`, with the run that it came from: what `reports.load` returns."""
+def axes_frame(records: Sequence[CaseRecord]) -> pd.DataFrame:
+    """One row for each record and one categorical column for each axis."""
+    return pd.DataFrame({name: _categorical(name, values) for name, values in _axis_values(records).items()})
+
+
+def records_table(runs: Sequence[Run], columns: Sequence[Column]) -> dict[str, Sequence[Any]]:
+    """Every record of `runs`, with the run that it came from, as a list of values for each name."""
     titles = {column.build: column.title for column in columns}
     records = [record for run in runs for record in run.cases]
-    rows = list(map(attrgetter(*_FIELDS), records))
-    frame = pd.DataFrame(rows, columns=list(_FIELDS), dtype=object)
-    frame["clause"] = [record.clause or "" for record in records]
-    frame = frame.astype(_FIELDS)
-    frame["state"] = pd.Series([state_of(record) for record in records], dtype=str)
+    table: dict[str, Sequence[Any]] = {name: list(map(attrgetter(name), records)) for name in _FIELDS}
+    table["clause"] = [record.clause or "" for record in records]
+    table["state"] = list(map(state_of, records))
 
     origins = []
     for run in runs:
@@ -72,12 +74,17 @@ def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFram
         shared = (str(run.header.machine.get("host") or ""), run.header.id, str(run.path), start_of(run))
         origin = {name: (titles[b], b.label, b.version, *shared) for name, b in builds.items()}
         origins += [origin[record.backend] for record in run.cases]
-    source = pd.DataFrame(origins, columns=["column", "label", "version", "host", "run", "file", "started"])
-    source["started"] = pd.to_datetime(source["started"], utc=True, errors="coerce")
+    for place, name in enumerate(("column", "label", "version", "host", "run", "file", "started")):
+        table[name] = list(map(itemgetter(place), origins))
+    return table | {name: values for name, values in _axis_values(records).items() if name not in table}
 
-    axes = axes_frame(records)
-    unclaimed = [name for name in axes.columns if name not in frame and name not in source]
-    return pd.concat([frame, source, axes[unclaimed].astype(str)], axis=1)
+
+def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFrame:
+    """What `reports.load` returns."""
+    table = records_table(runs, columns)
+    frame = pd.DataFrame(table, dtype=object)
+    frame["started"] = pd.to_datetime(frame["started"], utc=True, errors="coerce")
+    return frame.astype({name: _FIELDS.get(name, str) for name in table if name != "started"})
 
 
 def matrix(results: Sequence[tuple[str, str, str]]) -> Matrix:

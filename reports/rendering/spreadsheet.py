@@ -3,13 +3,10 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from pandas.api.types import is_string_dtype
-
-from reports.analysis.frames import records_frame
+from reports.analysis.frames import records_table
 from reports.analysis.model import Report
 from reports.text import printable
 
@@ -18,24 +15,24 @@ _FORMULA = re.compile(r"\s*[=+\-@]|\t")
 
 
 def csv_text(report: Report) -> str:
+    table = records_table(report.runs, report.columns)
     # The paths of the machine that made the report are of no use to whoever it is published for.
-    frame = records_frame(report.runs, report.columns).drop(columns="file")
-    frame["advisories"] = frame["advisories"].map(" ".join)
+    del table["file"]
+    table["advisories"] = list(map(" ".join, table["advisories"]))
     # Formatting a timestamp for every row would take longer than all the rest.
-    frame["started"] = frame["started"].astype("category").cat.rename_categories(lambda at: at.isoformat())
-    # The standard writer is quicker than `DataFrame.to_csv`.
+    started = {at: at and at.isoformat() for at in set(table["started"])}
+    table["started"] = [started[at] for at in table["started"]]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(_cell, frame.columns))
-    writer.writerows(zip(*(_cells(frame[name]) for name in frame.columns), strict=True))
+    writer.writerow(map(_cell, table))
+    writer.writerows(zip(*map(_cells, table.values()), strict=True))
     return out.getvalue()
 
 
-def _cells(column: "pd.Series[Any]") -> list[Any]:
-    if not is_string_dtype(column.dtype):
-        return list(column.astype(object).where(column.notna(), ""))
-    values: list[Any] = np.asarray(column, dtype=object).tolist()
-    changed = {text: cell for text in set(values) if isinstance(text, str) and (cell := _cell(text)) != text}
+def _cells(values: Sequence[Any]) -> Sequence[Any]:
+    if not values or not isinstance(values[0], str):
+        return values
+    changed = {text: cell for text in set(values) if (cell := _cell(text)) != text}
     return [changed.get(value, value) for value in values] if changed else values
 
 
