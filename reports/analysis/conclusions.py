@@ -79,11 +79,9 @@ def _wrong(themes: dict[str, list[CaseRecord]], counts: Counter[str], partial: b
             return "No call gave an answer, so nothing is known about whether it is right."
         where = " in this partial run" * partial
         return f"No wrong answer was seen in the {plural(answered, 'case')} that it accepted{where}."
-    # A fault that nothing narrows down can hit any call, so it goes first.
-    order = sorted(themes, key=lambda theme: (bool(theme), -len(themes[theme])))
     ways = [
-        f"{theme} ({_ops(themes[theme])})" if theme else f"in some calls of {_ops(themes[theme])}"
-        for theme in order
+        f"{theme or 'in ' + plural(len(cases), 'case') + ' with no clear pattern'} ({_ops(cases)})"
+        for theme, cases in sorted(themes.items(), key=lambda item: -len(item[1]))
     ]
     if len(ways) > _MAX_THEMES:
         ways[_MAX_THEMES - 1 :] = [f"and in {len(ways) - _MAX_THEMES + 1} more ways"]

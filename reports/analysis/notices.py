@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from reports.reading.columns import Column, Night
@@ -23,6 +24,8 @@ class Notice:
     partial: bool = False
     #: True when they are missing because whoever started the run left them out.
     chosen: bool = False
+    #: True for the remark of a run of several backends, which need not concern each of them.
+    unattributed: bool = False
 
     @property
     def cut_short(self) -> bool:
@@ -36,7 +39,9 @@ def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
         for notice in dict.fromkeys(_about_column(column)):
             concerned[notice].append(column.title)
     found = [
-        notice if len(names) == len(columns) else replace(notice, text=f"{listing(names)}: {notice.text}")
+        notice
+        if len(names) == len(columns) or notice.unattributed
+        else replace(notice, text=f"{listing(names)}: {notice.text}")
         for notice, names in concerned.items()
     ]
     for run in runs:
@@ -53,8 +58,8 @@ def is_whole(night: Night) -> bool:
 
 def is_selection(night: Night) -> bool:
     """Whether a night was asked for part of its profile, and ran all of that part."""
-    partial = [notice for notice in _about_night(night) if notice.partial]
-    return bool(partial) and all(notice.chosen for notice in partial)
+    gaps = [notice for notice in _about_night(night) if notice.partial]
+    return bool(gaps) and all(notice.chosen for notice in gaps)
 
 
 def _about_column(column: Column) -> Iterator[Notice]:
@@ -85,9 +90,10 @@ def _about_run(run: Run) -> Iterator[Notice]:
         filters = one_line(" ".join(run.header.filters))
         yield Notice(f"The run was filtered, so it covers only part of its profile: {filters}", True, True)
     if run.end:
+        remark = partial(Notice, unattributed=len(run.header.backends) > 1)
         if stale := [one_line(entry, 400) for entry in run.end.stale]:
-            yield Notice(f"Listed as known failures, but now passing: {listing(stale, limit=4)}")
-        yield from (Notice(one_line(note, 400)) for note in run.end.notes[:10])
+            yield remark(f"Listed as known failures, but now passing: {listing(stale, limit=4)}")
+        yield from (remark(one_line(note, 400)) for note in run.end.notes[:10])
 
 
 def _about_night(night: Night) -> Iterator[Notice]:

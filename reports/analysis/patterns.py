@@ -94,7 +94,7 @@ def _in_words(
     """The conditions in full, and their theme."""
     phrases = {}
     for axis, own in values.items():
-        unlisted = len(own) > _MAX_NAMED or ("" in own and len(own) > 1)
+        unlisted = len(own) > _MAX_NAMED
         phrases[axis] = (
             f"cases other than those with {phrase(axis, instead[axis])}" if unlisted else phrase(axis, own)
         )

@@ -62,8 +62,12 @@ def header(records, version="2.13.0", settings=None, **fields):
     return RunRecord(schema=1, **defaults | fields)
 
 
-def encode(records, end="finished", left_out=0, **fields):
-    lines = [header(records, **fields), *records, *([EndRecord(end, left_out=left_out)] if end else [])]
+def encode(records, end="finished", left_out=0, notes=(), **fields):
+    lines = [
+        header(records, **fields),
+        *records,
+        *([EndRecord(end, left_out=left_out, notes=list(notes))] if end else []),
+    ]
     return msgspec.json.Encoder().encode_lines(lines)
 
 

@@ -44,7 +44,9 @@ def test_a_collective_that_is_wrong_now_and_then_is_not_called_safe(report_of):
         failed(r) if (r.op, r.topic) == ("allreduce", "values") and chance() < 0.02 else r for r in PASSING
     ]
     said = report_of(records).assessments[0].conclusion
-    assert said.wrong == "Gives wrong answers without an error: in some calls of allreduce."
+    assert re.fullmatch(
+        r"Gives wrong answers .*: in \d+ cases with no clear pattern \(allreduce\)\.", said.wrong
+    )
     assert said.safe.startswith("Apart from allreduce, ")
 
 

@@ -162,3 +162,9 @@ def test_the_trend_counts_regressions_as_the_diff_does(run):
     new = run([failed(A), lost, failed(C, None, "crash")])
     regressed = report_of(old, new).trends["gloo"][-1].regressed
     assert len(regressed) == compare(read_all([old]), read_all([new])).regressions == 3
+
+
+def test_the_note_of_a_run_of_several_backends_is_not_pinned_on_each(run):
+    both = run([A, replace(A, backend="other")], notes=["other resets its library"])
+    report = report_of(both, run([replace(A, backend="third")]))
+    assert [notice.text for notice in report.notices] == ["other resets its library"]
