@@ -18,22 +18,20 @@ class State:
 
 #: Gravest first. A group of results takes the look of the first state that it holds.
 STATES = {
-    "unexpected": State("✗", "unexpected", "a failure that no known failure excuses"),
-    "known": State("◆", "known", "a failure that is listed as known; it does not fail the run"),
-    "advisory": State("!", "advisory", "every required clause held, but an advisory one did not"),
-    "pass": State("✓", "pass", "every clause held"),
+    "unexpected": State("✗", "failed (unexpected)", "a failure that is not listed as known"),
+    "known": State("◆", "failed (known)", "just as real a failure, but listed as known, so CI stays green"),
+    "advisory": State("!", "advisory", "every required rule held, but a recommended one did not"),
+    "pass": State("✓", "pass", "every rule held"),
     "unsupported": State("⊘", "unsupported", "the library refused the call, or has no such call"),
     "skipped": State("»", "skipped", "could not be run on that machine"),
-    "absent": State("·", "not run", "another column has this case, and this one does not"),
+    "absent": State("·", "not run", "not tried on this backend"),
 }
 _ORDER = {name: index for index, name in enumerate(STATES)}
 
 
 def state_of(record: CaseRecord) -> str:
-    if record.unexpected:
-        return "unexpected"
-    if is_failure(record):
-        return "known"
+    if record.required or record.verdict in FAILING:
+        return "unexpected" if record.unexpected else "known"
     return "advisory" if record.verdict == "pass" and record.advisories else record.verdict
 
 
@@ -47,7 +45,7 @@ def is_failure(record: CaseRecord) -> bool:
 
 
 def in_words(counts: Mapping[str, int]) -> str:
-    """`3 unexpected, 940 pass`."""
+    """`3 failed (unexpected), 940 pass`."""
     parts = [f"{counts[name]:,} {state.word}" for name, state in STATES.items() if counts.get(name)]
     return ", ".join(parts) or "no results"
 
@@ -75,4 +73,6 @@ def outcome(record: CaseRecord) -> str:
 
 def broken_clauses(record: CaseRecord) -> tuple[str, ...]:
     """The required clauses that a record broke, the gravest first."""
-    return tuple(dict.fromkeys([record.clause, *record.broken])) if record.clause else tuple(record.broken)
+    if not record.clause or record.broken == [record.clause]:
+        return tuple(record.broken)
+    return tuple(dict.fromkeys([record.clause, *record.broken]))

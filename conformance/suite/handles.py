@@ -69,7 +69,10 @@ MISHANDLED = Scenario(
     "A handle is dropped, times out or loses its group; or its future's call fails.",
 )
 HANDLE = Scenario(
-    "handle", {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback", "timeout")}, _handle
+    "handle",
+    {"op": EVERY_OP, "wait": ("wait", "twice", "poll", "future", "callback", "timeout")},
+    _handle,
+    "Each way to wait for an async call, while one rank is late.",
 )
 IN_FLIGHT = Scenario(
     "inflight",
@@ -80,6 +83,7 @@ IN_FLIGHT = Scenario(
         "wait": ("forward", "backward", "shuffled"),
     },
     _in_flight,
+    "Many async calls in flight at once, waited for in different orders.",
 )
 SCENARIOS = (HANDLE, IN_FLIGHT, MISHANDLED)
 

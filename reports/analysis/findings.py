@@ -2,15 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
+from reports.analysis.axes import scenario_of
 from reports.analysis.grouping import Group, Symptom, family, group
+from reports.analysis.vocabulary import word
 from reports.records import FAILING, CaseRecord
 from reports.states import STATES, state_of
+from reports.text import one_line
 
-_HARM = ("silent wrong answer", "broken rule", "crash", "hang", "error", "advisory")
+SILENT = "silent wrong answer"
+_HARM = (SILENT, "broken rule", "crash", "hang", "error", "advisory")
 _MAX_REASONS = 200
 _SILENT_TOPICS = ("values", "gradients", "refusal")
 
@@ -20,25 +24,62 @@ class Finding(Group):
     #: `unexpected`, `known` or `advisory`.
     state: str
     harm: str
+    #: No other finding of its column has the same one.
+    title: str
 
     @property
-    def title(self) -> str:
-        return f"{self.harm} in {self.ops}"
+    def scope(self) -> str:
+        """Without the conditions, if the title has them all."""
+        when = self.pattern.when
+        return super().scope.replace(f", {when}", "", 1) if when and when in self.title else super().scope
+
+    @property
+    def is_silent(self) -> bool:
+        return self.harm == SILENT
+
+    @property
+    def of_gradients(self) -> bool:
+        return family(self.symptom.clause) == "gradients"
 
 
 def findings(records: Sequence[CaseRecord]) -> list[Finding]:
     """The findings among one column's records: unexpected ones first, then by harm and by extent."""
     affected: dict[Symptom, list[int]] = defaultdict(list)
+    suspects = [(row, r) for row, r in enumerate(records) if r.verdict in FAILING or r.advisories]
     reasons = _reasons({record.reason for record in records})
     joined = {text for text, parts in reasons.items() if len(parts) > 1}
     # A case with several known faults comes last, when it is clear what each of them does by itself.
-    for row, record in sorted(enumerate(records), key=lambda each: each[1].reason in joined):
+    for row, record in sorted(suspects, key=lambda each: each[1].reason in joined):
         for symptom in _symptoms(record, reasons[record.reason]):
             own = _as_alone(symptom, record, affected) if record.reason in joined else symptom
             affected[own].append(row)
     passing = [row for row, record in enumerate(records) if record.verdict == "pass"]
     found = [_finding(each) for each in group(records, affected, passing)]
-    return sorted(found, key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))
+    found.sort(key=lambda each: (list(STATES).index(each.state), _HARM.index(each.harm)))
+    return _told_apart(found)
+
+
+def _told_apart(found: list[Finding]) -> list[Finding]:
+    """Where titles are the same, add what differs."""
+    details: list[Callable[[Finding], str]] = [
+        lambda each: "" if each.symptom.reason else each.symptom.kind[2],
+        lambda each: ", ".join(word("layout", name) for name in each.pattern.values.get("layout", [])),
+        lambda each: each.pattern.when,
+        lambda each: ", ".join(each.clauses[:3]),
+        lambda each: f"as in {each.smallest.case}",
+        lambda each: each.symptom.reason or each.state,
+    ]
+    for detail in details:
+        alike = defaultdict(list)
+        for each in found:
+            alike[each.title].append(detail(each))
+        found = [
+            replace(each, title=f"{each.title} ({one_line(detail(each))})")
+            if len(set(alike[each.title])) > 1 and detail(each)
+            else each
+            for each in found
+        ]
+    return found
 
 
 def _reasons(texts: set[str]) -> dict[str, list[str]]:
@@ -94,10 +135,35 @@ def _gist(error: str) -> str:
     return " ".join([kind, *words[:2]])
 
 
+def is_silent(record: CaseRecord) -> bool:
+    return record.verdict == "fail" and (bool(record.mismatches) or _is_about_data(record.clause or ""))
+
+
+def _is_about_data(clause: str) -> bool:
+    return family(clause) in _SILENT_TOPICS or clause == "faults.no_wrong_data"
+
+
 def _finding(found: Group) -> Finding:
     state, harm, _ = found.symptom.kind
+    clause = found.symptom.clause
     if harm == "fail":
-        mostly_wrong = 2 * sum(bool(case.mismatches) for case in found.cases) > len(found.cases)
-        silent = mostly_wrong or family(found.symptom.clause) in _SILENT_TOPICS
-        harm = "silent wrong answer" if silent else "broken rule"
-    return Finding(**vars(found), state=state, harm=harm)
+        silent = _is_about_data(clause) or 2 * sum(bool(case.mismatches) for case in found.cases) > len(
+            found.cases
+        )
+        harm = SILENT if silent else "broken rule"
+    what = harm
+    if harm in ("broken rule", "advisory"):
+        what = f"{harm} {one_line(clause)}".rstrip()
+    elif harm == SILENT and family(clause) == "gradients":
+        what = "silent wrong gradient"
+    where, scenario = found.ops, scenario_of(found.smallest)
+    if (
+        scenario
+        and "scenario" not in found.pattern.values
+        and all(scenario_of(case) == scenario for case in found.cases)
+    ):
+        where = f"the {one_line(scenario, 40)} scenario" + f" ({where})" * (where != scenario)
+    title = f"{what} in {where} {found.pattern.theme}".rstrip()
+    return Finding(
+        found.symptom, found.clauses, found.cases, found.pattern, state=state, harm=harm, title=title
+    )

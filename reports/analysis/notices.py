@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 from reports.reading.columns import Column, Night
 from reports.reading.files import Run
@@ -22,6 +24,8 @@ class Notice:
     partial: bool = False
     #: True when they are missing because whoever started the run left them out.
     chosen: bool = False
+    #: True for the remark of a run of several backends, which need not concern each of them.
+    unattributed: bool = False
 
     @property
     def cut_short(self) -> bool:
@@ -35,7 +39,9 @@ def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
         for notice in dict.fromkeys(_about_column(column)):
             concerned[notice].append(column.title)
     found = [
-        notice if len(names) == len(columns) else replace(notice, text=f"{listing(names)}: {notice.text}")
+        notice
+        if len(names) == len(columns) or notice.unattributed
+        else replace(notice, text=f"{listing(names)}: {notice.text}")
         for notice, names in concerned.items()
     ]
     for run in runs:
@@ -52,15 +58,17 @@ def is_whole(night: Night) -> bool:
 
 def is_selection(night: Night) -> bool:
     """Whether a night was asked for part of its profile, and ran all of that part."""
-    partial = [notice for notice in _about_night(night) if notice.partial]
-    return bool(partial) and all(notice.chosen for notice in partial)
+    gaps = [notice for notice in _about_night(night) if notice.partial]
+    return bool(gaps) and all(notice.chosen for notice in gaps)
 
 
 def _about_column(column: Column) -> Iterator[Notice]:
     yield from _about_night(column.nights[-1])
     for night in column.nights[:-1]:
         if shown := sum(column.cases[case] is record for case, record in night.cases.items()):
-            yield Notice(f"The latest run lacks {plural(shown, 'case')}, shown from the run of {night.when}.")
+            text = f"The latest run lacks {plural(shown, 'case')}, shown from the run of {night.when}."
+            patched = bool(night.runs[0].header.shard and _missing_shards(column.nights[-1]))
+            yield Notice(text + " Shards of different runs do not make a whole one." * patched, patched)
     builds = sorted({one_line(f"{each.version} at {each.path}") for each in column.loaded})
     if len(builds) > 1:
         yield Notice(f"The ranks did not all load the same build: {listing(builds, limit=4)}.")
@@ -82,9 +90,10 @@ def _about_run(run: Run) -> Iterator[Notice]:
         filters = one_line(" ".join(run.header.filters))
         yield Notice(f"The run was filtered, so it covers only part of its profile: {filters}", True, True)
     if run.end:
+        remark = partial(Notice, unattributed=len(run.header.backends) > 1)
         if stale := [one_line(entry, 400) for entry in run.end.stale]:
-            yield Notice(f"Listed as known failures, but now passing: {listing(stale, limit=4)}")
-        yield from (Notice(one_line(note, 400)) for note in run.end.notes[:10])
+            yield remark(f"Listed as known failures, but now passing: {listing(stale, limit=4)}")
+        yield from (remark(one_line(note, 400)) for note in run.end.notes[:10])
 
 
 def _about_night(night: Night) -> Iterator[Notice]:
@@ -92,11 +101,18 @@ def _about_night(night: Night) -> Iterator[Notice]:
         yield from _about_run(run)
     if all(record.verdict == "skipped" for record in night.cases.values()):
         yield Notice("No case was run.", True, chosen=bool(night.runs[0].header.filters))
-    shard = night.runs[0].header.shard
-    if len(shard) == 2 and len(night.runs) < shard[1]:
-        present = [str(index) for index in sorted(run.header.shard[0] for run in night.runs)]
-        which = f"shard {present[0]}" if len(present) == 1 else f"shards {listing(present)}"
+    if missing := _missing_shards(night):
         # One shard is what one job of a sharded run compares. Of several, all were meant to be there.
-        yield Notice(
-            f"Part of the run is missing: this is only {which} of {shard[1]}.", True, len(present) == 1
-        )
+        yield Notice(f"The run of {night.when} lacks {missing}.", True, chosen=len(night.runs) == 1)
+
+
+def _missing_shards(night: Night) -> str:
+    """`shards 1 and 3 of 4`, or "" if none is missing."""
+    shard = night.runs[0].header.shard
+    if len(shard) != 2 or len(night.runs) >= shard[1]:
+        return ""
+    present = {run.header.shard[0] for run in night.runs}
+    count = shard[1] - len(present)
+    named = [str(index) for index in islice((i for i in range(1, shard[1] + 1) if i not in present), 8)]
+    rest = [f"{count - len(named):,} more"] * (count > len(named))
+    return f"shard{'s' * (count > 1)} {listing(named + rest, limit=9)} of {shard[1]}"

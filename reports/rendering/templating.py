@@ -32,6 +32,7 @@ def _environment(markdown: bool) -> Environment:
     environment.globals.update(STATES=states.STATES, repeats_summary=repeats_summary)
     environment.filters.update(
         excerpt=text.excerpt,
+        listing=text.listing,
         one_line=text.one_line,
         plural=text.plural,
         in_marks=states.in_marks,
@@ -51,7 +52,7 @@ def _as_printable(value: object) -> object:
 def _as_markdown(value: object) -> str:
     if isinstance(value, Markup):
         return value
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text.one_line(str(value), 1000)).translate(_ENTITIES)
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text.one_line(str(value), 2000)).translate(_ENTITIES)
 
 
 def _fenced(lines: list[str]) -> Markup:
