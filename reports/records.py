@@ -141,7 +141,7 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
     checked: list[str] = []
     #: The diagnoses of its problems, which a known failure can pin: what the wrong values are, the signal,
     #: or the error's words.
-    signs: list[str] = []
+    diagnoses: list[str] = []
     #: Why a known failure is excused.
     reason: str = ""
     #: True where `--require` made one of the advisories a failure.

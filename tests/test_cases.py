@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from conformance import Capabilities
 from conformance.errors import UsageError
+from conformance.generate.buffers import why_no_program
 from conformance.generate.covering import Factor, Space
 from conformance.generate.signatures import axes_of, largest_buffer, main_step
 from conformance.generate.topic import DEFAULT, WORLD_SIZES, CallSpace, Tier, form_factor
 from conformance.options import Options
-from conformance.spec.axes import AXES
+from conformance.spec.axes import AXES, Call
 from conformance.spec.case import Case, Fault
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.faults import FAULTS
@@ -50,8 +51,8 @@ def test_each_profile_contains_the_one_before_whatever_the_seed():
 
 def test_sizes_and_ranks_of_the_profiles():
     assert len(profile()) >= 4000
-    assert {case.world_size for case in profile().values()} == {1, 2, 3, 4, 8}
-    assert max(map(largest_buffer, profile().values())) == 16 * 2**20
+    assert {case.world_size for case in profile().values()} == set(range(1, 9))
+    assert max(map(largest_buffer, profile().values())) // 2**20 == 64
     assert max(map(largest_buffer, profile("nightly").values())) == 256 * 2**20
     assert {case.world_size for case in profile("smoke", world_sizes=(5, 32)).values()} == {5, 32}
 
@@ -168,3 +169,21 @@ def test_any_mix_of_words_is_a_case_or_a_clear_error(data):
         assert catalog.build(case_id).id == case_id
     except UsageError as error:
         assert case_id in str(error)
+
+
+def test_every_program_uses_its_buffers_rightly():
+    assert [case.id for case in profile().values() if why_no_program(case)] == []
+
+
+def test_the_common_calls_have_every_octave_on_every_world():
+    sums = {
+        (case.world_size, largest_buffer(case), call.dtype)
+        for case in profile().values()
+        for call in case.calls
+        if case.steps == (Call("allreduce", dtype=call.dtype, size=call.size),)
+    }
+    for world, octave, (dtype, width) in product(
+        range(2, 9), range(6, 23), [("bfloat16", 2), ("float32", 4)]
+    ):
+        assert {(world, 2**octave, dtype), (world, 2**octave + width, dtype)} <= sums
+    assert (8, 2**26 + 4, "float32") in sums or (8, 2**26 + 2, "bfloat16") in sums

@@ -34,13 +34,39 @@ FAILING = [
     "allgather/ragged-float32/cpu/w2",
     "allreduce/autograd_functional-avg-float32/cpu/w2",
     "reduce_scatter/single_coalesced-autograd_functional-sum-float32/cpu/w2",
+    "coalesced/allreduce-block-operator-blocking/cpu/w2",
+    "abandoned/allreduce/cpu/w2",
+    "lazy/allreduce-pickled-functional/cpu/w2",
+    "lazy/allreduce-viewed-autograd_functional/cpu/w2",
+    "allgather/lastdim-functional-float32-s1x2/cpu/w2",
+    "allgather/dim1-autograd_functional-float32-s1x2/cpu/w2",
+    "hop/tail/cpu/w4",
+    "allreduce/sum-float32-negated/cpu/w2",
+    "coalesced/allgather-fused-halves-blocking/cpu/w2",
+    "coalesced/allgather-functional-width-blocking/cpu/w2",
+    "allgather/single-float32-in_leaf/cpu/w2",
+    "reduce_scatter/single-functional-sum-float32-in_inference_call-async/cpu/w2",
+    "pending/barrier-monitored-n1-whole/cpu/w2",
+    "rejoin/same-split/cpu/w3",
 ]
+#: These pass, and their scripts show the advisory that they break.
+ADVISED = {
+    "allreduce/sum-float32-in_saved/cpu/w2": "buffers.version",
+    "lazy/alltoall-spoiled-functional/cpu/w2": "buffers.snapshot",
+    "mishandled/sendrecv-dropped/cpu/w2": "async.dropped",
+    "determinism/allreduce-float32/cpu/w4": "values.size_invariant",
+}
 PASSING = [
     "allreduce/avg-bfloat16-64kib-random/cpu/w3",
     "allgather/inplace-complex64-group_tail/cpu/w3",
     "alltoall/uneven-autograd-float64-upstream_transposed/cpu/w3",
     "allgather/float32-expanded-inputs-async/cpu/w2",
     "interleaved/sendrecv-async/cpu/w3",
+    "reuse/allgather-address-n30-blocking/cpu/w2",
+    "chain/sharded-plain-7-blocking/cpu/w2",
+    "chain/summed-functional-7-async/cpu/w2",
+    "scatter/float32-views_own-root1/cpu/w3",
+    "pending/allgather-plain-n30-world/cpu/w3",
 ]
 
 
@@ -51,6 +77,8 @@ def gloo(runner_of):
 
 def run_script(gloo, case_id, directory):
     case, path = catalog.build(case_id), directory / "script.py"
+    # Some of Gloo's faults depend on what its threads did before.
+    gloo.executor.ranks.replace()
     record = gloo.run(case, 0).record
     write_script(path, case, record, gloo.executor.target, gloo.executor.options)
     assert "conformance" not in path.read_text() and "backends" not in path.read_text()
@@ -58,9 +86,14 @@ def run_script(gloo, case_id, directory):
 
 
 def test_every_known_failure_has_a_case_here(gloo):
-    excusing = {index for case_id in FAILING for index in gloo.run(catalog.build(case_id), 0).excusing}
+    excusing = set()
+    for case_id in FAILING:
+        gloo.executor.ranks.replace()
+        excusing.update(gloo.run(catalog.build(case_id), 0).excusing)
     late = gloo.executor.known.matching(catalog.build("fault/broadcast-late-formation-leaf/cpu/w3"))
-    assert excusing | set(late) == set(range(len(gloo.executor.known.entries)))
+    # A race, which its script loses about every other time.
+    race = gloo.executor.known.matching(catalog.build("identity/split/cpu/w3"))
+    assert excusing | {*late, *race} == set(range(len(gloo.executor.known.entries)))
 
 
 def test_the_one_known_fault_case_has_a_script_of_its_own():
@@ -76,11 +109,18 @@ def test_the_script_fails_exactly_when_the_case_does(gloo, tmp_path, case_id):
         "pass": "right on every rank",
         "fail": "  actual   ",
         "crash": "signal SIGSEGV",
-        "error": record.message.splitlines()[0].rpartition(": ")[2][:20],
+        "error": record.message.partition("\n")[0].rpartition(": ")[2][:20],
     }
     assert shown[record.verdict] in script.stdout + script.stderr, script.stderr
     assert (script.returncode == 0) == (record.verdict == "pass")
     assert record.verdict == "pass" or case_id in FAILING
+
+
+@pytest.mark.parametrize(("case_id", "clause"), ADVISED.items())
+def test_a_script_shows_an_advisory(gloo, tmp_path, case_id, clause):
+    record, script = run_script(gloo, case_id, tmp_path)
+    assert record.verdict == "pass" and clause in record.advisories
+    assert script.returncode == 1 and ("  actual   " in script.stdout or "Timed out" in script.stderr)
 
 
 def test_a_case_that_no_script_can_show_says_so(gloo, tmp_path):

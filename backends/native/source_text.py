@@ -52,6 +52,8 @@ _AUTOGRAD = {
     "scatter": "scatter({inputs} or [{outputs}[0].clone().requires_grad_() for _ in range({size})], {global_root}, ",
 }
 _IMPORTS = """\
+from datetime import timedelta
+
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
 import torch.distributed.nn.functional as differentiable
@@ -81,10 +83,10 @@ def script(backend: str) -> dict[str, str]:
         "connect": (
             'os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"\n'
             f'dist.init_process_group({backend!r}, "file://" + directory + "/store", '
-            "rank=rank, world_size=WORLD_SIZE)\n"
+            "rank=rank, world_size=WORLD_SIZE, timeout=timedelta(seconds=TIMEOUT))\n"
             "group0 = dist.group.WORLD"
         ),
-        "new_group": "dist.new_group({ranks}, use_local_synchronization={members_only})",
+        "new_group": "dist.new_group({ranks}, timedelta(seconds=TIMEOUT), use_local_synchronization={members_only})",
         "disconnect": "dist.destroy_process_group()",
         "split_group": "split({ranks})",
         "block": "dist._coalescing_manager({group})",

@@ -155,7 +155,7 @@ def write_entries(
         # A search meets failures of several verdicts, and is filed under the most severe.
         verdicts = FAILING if record.topic == "search" else (record.verdict if record.broken else "advisory",)
         clauses = (*record.broken, *record.advisories)
-        groups[record.backend, record.op, verdicts, clauses, tuple(record.signs)].append(record)
+        groups[record.backend, record.op, verdicts, clauses, tuple(record.diagnoses)].append(record)
     entries = [replace(entry, origin="", inherited=False, lenient=False) for entry in kept]
     for (backend, _, verdicts, clauses, diagnoses), records in sorted(groups.items()):
         reason = f"Not yet confirmed without the harness. {records[0].message.splitlines()[0]}"

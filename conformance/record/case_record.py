@@ -120,7 +120,7 @@ def build_record(
         seed=seed,
         broken=_clauses(problems),
         reason=" ".join(dict.fromkeys(known.entries[index].reason for index in reasons[:3])),
-        signs=diagnoses(problems + required),
+        diagnoses=diagnoses(problems + required),
         required=bool(required),
         required_known=bool(required) and all(listed),
         pool=result.pool,

@@ -65,7 +65,7 @@ class CaseRunner:
             record.broken = sorted(
                 {*record.broken, *(each.clause for each in examples)}, key=SEVERITY.__getitem__
             )
-            record.signs = sorted({*record.signs, *diagnoses(examples)})
+            record.diagnoses = sorted({*record.diagnoses, *diagnoses(examples)})
         if smallest:
             record.counterexample = msgspec.json.decode(msgspec.json.encode(smallest))
         left_out = bool(reason) and reason == self._giving_up.reason(case)

@@ -71,7 +71,7 @@ def _abandoned(world: int, op: str) -> list[Step]:
 def _lazy(world: int, op: str, use: str, api: str) -> list[Step] | None:
     """A peer is late, so the result cannot be there yet when it is used."""
     calls = everyday(op, world, api=api, use=use)
-    return [Pause(world - 1, 0.03), replace(calls[-1], optional=False)] if calls and world > 1 else None
+    return [Pause(world - 1, 0.1), replace(calls[-1], optional=False)] if calls and world > 1 else None
 
 
 def _temporary(world: int, op: str) -> list[Step] | None:

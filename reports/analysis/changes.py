@@ -204,7 +204,7 @@ def kind_of(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -
             return EXCUSED if allow_known and not new.unexpected else REGRESSION
         no_longer_excused = new.unexpected and not old.unexpected
         if (old.verdict, old.clause or "") == (new.verdict, new.clause or ""):
-            another_fault = old.signs and set(new.signs) - set(old.signs)
+            another_fault = old.diagnoses and set(new.diagnoses) - set(old.diagnoses)
             return REGRESSION if no_longer_excused and another_fault else None
         return REGRESSION if no_longer_excused else OTHER_FAILURE
     if old.verdict == "pass" and new.verdict == "unsupported":

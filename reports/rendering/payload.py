@@ -37,7 +37,7 @@ _IN_THE_INDEX: dict[str, Any] = {
     "reason": "",
     "topic": "",
     "pool": "",
-    "signs": [],
+    "diagnoses": [],
 }
 
 _T = TypeVar("_T", bound=Hashable)

@@ -32,7 +32,7 @@ def compare(tmp_path):
         (REFUSED, CRASH, [], "Regressions", 1),
         (PASS, KNOWN, [], "Regressions", 1),
         (KNOWN, CRASH, [], "Regressions", 1),
-        (replace(KNOWN, signs=["own input"]), replace(FAIL, signs=["zeros"]), [], "Regressions", 1),
+        (replace(KNOWN, diagnoses=["own input"]), replace(FAIL, diagnoses=["zeros"]), [], "Regressions", 1),
         (PASS, FAIL, ["--allow-known"], "Regressions", 1),
         (PASS, KNOWN, ["--allow-known"], "Now known failures", 0),
         (PASS, REFUSED, [], "Lost support", 1),

@@ -47,6 +47,7 @@ def write_script(path: Path, case: Case, record: CaseRecord, target: Target, opt
         header="\n".join(f"# {re.sub('[^ -~]|(?<=coding)[:=]', ' ', line)}" for line in about),
         imports="\n".join([writer.text("imports"), *preloads]),
         world=case.world_size,
+        timeout=10 if case.disruptive else 100,
         device=exclusive.format(case.device),
         body=textwrap.indent("\n".join(body), "    "),
     )

@@ -293,7 +293,8 @@ class CallWriter:
             yield f"check('output, against that of step {call.like}', {now}, {then}[: len({now})])"
         if has_gradient(call):
             yield "given = [t.clone() for t in upstream]"
-            yield f"torch.autograd.backward(results{n}, upstream or [torch.zeros_like(t) for t in results{n}])"
+            yield f"if any(t.requires_grad for t in results{n}):"
+            yield f"    torch.autograd.backward(results{n}, upstream or [torch.zeros_like(t) for t in results{n}])"
             yield f"for leaf, wanted in zip(inputs{n}, gradients):"
             yield "    check('gradient', torch.zeros_like(leaf) if leaf.grad is None else leaf.grad + 0, *wanted)"
             yield "for actual, wanted in zip(upstream, given):"

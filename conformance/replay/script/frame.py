@@ -15,6 +15,7 @@ import torch.multiprocessing as mp
 {imports}
 
 WORLD_SIZE = {world}
+TIMEOUT = {timeout}
 wrong, buffers = [], {{}}
 
 
