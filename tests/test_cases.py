@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conformance import Capabilities
+from conformance import ANY, Capabilities, Support
 from conformance.errors import UsageError
 from conformance.generate.buffers import why_no_program
 from conformance.generate.covering import Factor, Space
@@ -25,7 +25,10 @@ from conformance.suite import catalog, faults, values
 
 @functools.cache
 def profile(name="default", **options):
-    return {case.id: case for case in catalog.select(Options(name, **options), ["cpu"], Capabilities())}
+    return {
+        case.id: case
+        for case in catalog.select(Options(name, **options), ["cpu"], Capabilities((Support(dtype=ANY),)))
+    }
 
 
 def axes(case):
@@ -52,7 +55,7 @@ def test_each_profile_contains_the_one_before_whatever_the_seed():
 def test_sizes_and_ranks_of_the_profiles():
     assert len(profile()) >= 4000
     assert {case.world_size for case in profile().values()} == set(range(1, 9))
-    assert max(map(largest_buffer, profile().values())) // 2**20 == 64
+    assert max(map(largest_buffer, profile().values())) // 2**20 == 128
     assert max(map(largest_buffer, profile("nightly").values())) == 256 * 2**20
     assert {case.world_size for case in profile("smoke", world_sizes=(5, 32)).values()} == {5, 32}
 
@@ -187,3 +190,14 @@ def test_the_common_calls_have_every_octave_on_every_world():
     ):
         assert {(world, 2**octave, dtype), (world, 2**octave + width, dtype)} <= sums
     assert (8, 2**26 + 4, "float32") in sums or (8, 2**26 + 2, "bfloat16") in sums
+
+
+def test_an_undeclared_dtype_is_sampled_by_default_and_whole_at_night():
+    def int16(name):
+        return {
+            case.id for case in catalog.select(Options(name), ["cpu"], Capabilities()) if "-int16" in case.id
+        }
+
+    whole = {case_id for case_id in profile() if "-int16" in case_id}
+    assert len(whole) / 8 < len(int16("default")) < len(whole) / 2
+    assert whole <= int16("nightly")

@@ -14,7 +14,7 @@ _PLAIN = {
     "allgather": "dist.all_gather({outputs}, {inputs}[0], ",
     "allgather_single": f"dist.{_GATHER}({{outputs}}[0], {{inputs}}[0], ",
     "allgather_coalesced": (
-        "dist.all_gather_coalesced([{outputs}[3 * r : 3 * r + 3] for r in range({size})], {inputs}, "
+        "dist.all_gather_coalesced([{outputs}[{count} * r :][: {count}] for r in range({size})], {inputs}, "
     ),
     "reduce_scatter": "dist.reduce_scatter({outputs}[0], {inputs}, {op}, ",
     "reduce_scatter_single": f"dist.{_SCATTER}({{outputs}}[0], {{inputs}}[0], {{op}}, ",

@@ -81,7 +81,7 @@ def _of_step(case: Case, phase: Phase, step: Step, returned: list[Outcome]) -> I
     return (
         ["groups.identity"]
         if isinstance(step, Query)
-        else ["gradients.data_parallel"]
+        else ["gradients.data_parallel", "gradients.module_state"]
         if isinstance(step, Train)
         else []
     )

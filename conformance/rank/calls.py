@@ -25,6 +25,7 @@ from conformance.generate.calls import (
     as_made_by,
     bytes_of,
     determinism_clause,
+    form_of,
     has_gradient,
     method_of,
     works_in_place,
@@ -207,6 +208,10 @@ class Calls:
         inputs, outputs = (
             [tensor for each in requests for tensor in getattr(each, side)] for side in ("inputs", "outputs")
         )
+        if form_of(first.call).method == "allgather_coalesced":
+            # Its outputs are ordered by rank first.
+            count, ranks = form_of(first.call).tensors, range(len(requests[0].members))
+            outputs = [t for rank in ranks for each in requests for t in each.outputs[rank * count :][:count]]
         return invoke(
             first.group, first.checked.part, dataclasses.replace(requests[0], inputs=inputs, outputs=outputs)
         )

@@ -18,6 +18,7 @@ from conformance.rank.training import train
 from conformance.rank.world import World
 from conformance.spec.axes import Call
 from conformance.spec.case import (
+    Abort,
     Allocate,
     Check,
     FreeGroup,
@@ -138,7 +139,7 @@ class Program:
                 self.calls.allocate(step)
             case Pause() if step.rank == self.rank:
                 time.sleep(step.seconds)
-            case MakeGroup() | FreeGroup() | Query() | Train():
+            case MakeGroup() | FreeGroup() | Query() | Train() | Abort():
                 outcome = m.Outcome(index, time.monotonic())
                 try:
                     outcome.violations = self._manage(index, step)
@@ -164,6 +165,8 @@ class Program:
                 getattr(later, "group", 0) == step.group for later in self.command.case.steps[index + 1 :]
             ):
                 del world.groups[step.group]
+        elif isinstance(step, Abort):
+            library(world.adapter.abort)
         elif isinstance(step, Query) and step.group in world.groups:
             return self._query(step.group)
         elif isinstance(step, Train) and self.rank in (members := self.calls.members(step.group)):

@@ -6,6 +6,7 @@ from torch import nn
 from conformance.adapter.interface import Group
 from conformance.protocol.messages import Violation
 from conformance.rank.library import library, method
+from reports.text import listing
 
 STEPS = 3
 
@@ -31,6 +32,18 @@ def _train(model: nn.Module, batches: list[torch.Tensor]) -> list[torch.Tensor]:
     return [parameter.detach().cpu() for parameter in model.parameters()]
 
 
+def _sends_state(
+    group: Group, first: int, rank: int, dtype: torch.dtype, device: torch.device
+) -> list[Violation]:
+    module = nn.BatchNorm1d(3).to(device, dtype)
+    for tensor in module.state_dict().values():
+        tensor.fill_(rank)
+    library(method(group, "data_parallel"), module)
+    kept = [name for name, tensor in module.state_dict().items() if (tensor != first).any()]
+    text = f"rank {rank}'s {listing(kept)} did not come from rank {first}"
+    return [Violation("gradients.module_state", text)] if kept else []
+
+
 def train(
     group: Group, members: tuple[int, ...], world_rank: int, name: str, seed: int, device: torch.device
 ) -> list[Violation]:
@@ -48,6 +61,6 @@ def train(
     )
     # The weights are near 1, and a rank's batch moves them by more than 0.001.
     if error <= 200 * torch.finfo(dtype).eps * len(members):
-        return []
+        return _sends_state(group, members[0], world_rank, dtype, device)
     text = f"rank {world_rank}'s weights are up to {error:.3g} away from one process's after {STEPS} steps"
     return [Violation("gradients.data_parallel", text)]

@@ -84,6 +84,10 @@ class Leave(BaseStep, frozen=True):
     """Shut the world down."""
 
 
+class Abort(BaseStep, frozen=True):
+    """Every rank aborts its world, whatever it has in flight."""
+
+
 class CountResources(BaseStep, frozen=True, tag="census"):
     """Count what each rank holds. The first count is the baseline, and a later one must not be far above it."""
 
@@ -129,6 +133,7 @@ Step = (
     | Fault
     | FormWorld
     | Leave
+    | Abort
     | CountResources
     | Tolerate
 )

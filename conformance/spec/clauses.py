@@ -163,7 +163,16 @@ _ADVISORY = (
     ("buffers.snapshot", "A functional call has read its input by the time that it returns.", _USE),
     ("async.dropped", "An operation whose handle is dropped still completes.", _USE),
     ("async.timeout", "A wait that times out does not hang or crash a rank.", _USE),
-    ("groups.in_flight", "Destroying a group with work in flight does not hang or crash a rank.", _USE),
+    (
+        "groups.in_flight",
+        "Destroying or aborting a group with work in flight does not hang or crash a rank.",
+        _USE,
+    ),
+    (
+        "gradients.module_state",
+        "Wrapping a module for data-parallel training gives it rank 0's parameters and buffers.",
+        _USE,
+    ),
     ("refusal.untouched", "A refused call touches no buffer.", _USE),
     ("refusal.group_works", "After a call that all ranks refused, the group still works.", _USE),
     ("refusal.clean", "A refusal is deliberate, and not an accident such as an IndexError.", _USE),

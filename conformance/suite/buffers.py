@@ -12,7 +12,7 @@ from conformance.generate.programs import DATA_OPS, everyday, stretch, usual
 from conformance.generate.topic import DEFAULT, SMOKE, CallSpace, Scenario, Tier, form_factor
 from conformance.spec.axes import AXES, Call
 from conformance.spec.case import Allocate, Case, Pause, Step
-from conformance.spec.collectives import COLLECTIVES
+from conformance.spec.collectives import COLLECTIVES, MIXED_OPS
 from conformance.suite.values import MODE, ON, OPERATOR, ROOT, SIDE
 
 
@@ -37,6 +37,20 @@ def _reuse(world: int, op: str, how: str, size: str, mode: str) -> list[Step] | 
         how == "new_out" and COLLECTIVES[op].in_place
     )
     return None if idle or len(steps) == 2 else steps
+
+
+def _shared(world: int, op: str, size: str) -> list[Step] | None:
+    """Each other collective is given the tensors that this one has just had."""
+    live: dict[str, Any] = {"inputs": "in", "outputs": "out"}
+    ours = everyday(op, world, data=size, **live)
+    others = [
+        call for other in MIXED_OPS if other in DATA_OPS for call in everyday(other, world, data=size, **live)
+    ]
+    return (
+        [Allocate("in"), Allocate("out"), *(c for other in others for c in (ours[0], other))]
+        if ours
+        else None
+    )
 
 
 #: Calls whose blocks fit each other. A star marks one whose single block is a whole list of the others.
@@ -87,7 +101,13 @@ CHAIN = Scenario(
     _chain,
     "One call's result is the next one's input, with nothing in between.",
 )
-SCENARIOS = (REUSE, CHAIN)
+SHARED = Scenario(
+    "shared",
+    {"op": DATA_OPS, "sizes": ("n30", "n16384")},
+    _shared,
+    "Different collectives take turns on the same tensors.",
+)
+SCENARIOS = (REUSE, SHARED, CHAIN)
 
 _VIEWS = Factor("views", AXES["views"].values[1:])
 _SIZE = Factor("size", ("n30", "n64", "n1", "s3x5", "64kib", "1mib_more"))
@@ -104,10 +124,12 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from REUSE.cases(tier, tier.near(2), sizes=["1mib"], mode=["blocking"])
         yield from REUSE.cases(tier, tier.near(4), reuse=["same", "address"], sizes=["64kib"], mode=["async"])
         yield from CHAIN.cases(tier, tier.near(2, 4))
+        yield from SHARED.cases(tier, tier.near(2))
     else:
         yield from REUSE.cases(tier, tier.near(2, 4, 8), sizes=["n30", "64kib", "1mib"])
         yield from REUSE.cases(tier, tier.near(2), sizes=["16mib"], mode=["blocking"])
         yield from CHAIN.cases(tier, tier.worlds)
+        yield from SHARED.cases(tier, tier.near(3, 8))
     for op in DATA_OPS:
         form = form_factor(op)
         assert form is not None

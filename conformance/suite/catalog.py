@@ -13,7 +13,7 @@ from conformance.generate import ids
 from conformance.generate.calls import form_of
 from conformance.generate.ids import Globs
 from conformance.generate.signatures import signature
-from conformance.generate.topic import NIGHTLY, WORLD_SIZES, Scenario, Tier
+from conformance.generate.topic import DEFAULT, NIGHTLY, WORLD_SIZES, Scenario, Tier
 from conformance.options import PROFILES, Options
 from conformance.spec.apis import APIS
 from conformance.spec.axes import Call
@@ -85,16 +85,26 @@ def _all_cases(options: Options, device: str) -> list[tuple[int, Case]]:
     return [(tier.level, case) for tier in tiers for module in TOPICS.values() for case in module.cases(tier)]
 
 
+def _is_spare_refusal(case: Case, dtypes: set[str]) -> bool:
+    """Three in four of the single calls in a dtype that the adapter never declares. The rest show how it is refused."""
+    call = case.steps[-1] if case.steps and "scenario" not in case.axes else None
+    undeclared = isinstance(call, Call) and call.has_tensors and dtypes.isdisjoint((call.dtype, "*"))
+    return undeclared and zlib.crc32(case.id.encode()) >> 8 & 3 > 0
+
+
 def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities) -> Iterator[Case]:
     """The whole profile, perhaps with repeats. An undeclared optional collective gets only its plainest call."""
     named = {op for rule in capabilities.supports for op in rule.op}
     lacking = {op for op, collective in COLLECTIVES.items() if collective.optional and op not in named}
+    dtypes = {dtype for rule in capabilities.supports for dtype in rule.dtype}
     options = Options(options.profile, world_sizes=options.world_sizes, sizes=options.sizes)
     top = PROFILES.index(options.profile)
     for level, case in (each for device in kinds for each in _all_cases(options, device)):
         # Of the cases that cost a restart, faults move up one profile and refusals to the last.
         thinned = top != NIGHTLY and not options.sizes and (level == top or not case.disruptive)
         if thinned and costs_a_restart(case, capabilities):
+            continue
+        if thinned and level == DEFAULT and _is_spare_refusal(case, dtypes):
             continue
         if case.op not in lacking or case.steps == (Call(case.op),):
             yield case

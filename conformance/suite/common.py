@@ -56,6 +56,13 @@ def cases(tier: Tier) -> Iterator[Case]:
             # One of a power of two and its successor is not divisible by the ranks, whatever their number.
             point = {"dtype": _DTYPES[dtype], "size": around(2**octave)[1 + odd], "world": worlds[world]}
             yield case_at(_CALLS[call][0], _CALLS[call][1] | point, tier.device)
+    for (op, fields), octave in product(_CALLS, _OCTAVES[:17] if 1 in tier.worlds else ()):
+        # A group of one has code of its own.
+        point = {"dtype": _DTYPES[octave % 2], "size": around(2**octave)[2], "world": 1}
+        yield case_at(op, fields | point, tier.device)
+    for op, fields in _CALLS[3:6]:
+        # Some limits are on what one rank sends to another.
+        yield case_at(op, fields | {"size": "128mib_more", "world": tier.near(2)[0]}, tier.device)
     for (op, form), world in product(_REDUCING.items(), worlds):
         # 1/3 as a float32 is wrong from the eighth digit on, which only float64 shows.
         exact = {"operator": "avg", "dtype": "float64", "size": "n1000", "world": world}

@@ -73,6 +73,20 @@ def _isolation(world: int, op: str, name: str, order: str) -> list[Step] | None:
     return [*start, Fault(name, (world - 1,)), *calls, Leave()]
 
 
+def _in_group(world: int, op: str, name: str, moment: str) -> list[Step] | None:
+    """A member of a sub-group fails. Many libraries connect a group only in its first call."""
+    if world < 3 or not (call := usual(op, world - 1, group=1)):
+        return None
+    start: list[Step] = [FormWorld(tuple(range(world))), MakeGroup(1, tuple(range(1, world)))]
+    return [*start, *([call] if moment == "between" else []), Fault(name, (world - 1,)), call, Leave()]
+
+
+IN_GROUP = Scenario(
+    "member",
+    {"op": OPS, "fault": ("kill", "stop"), "moment": ("first", "between")},
+    _in_group,
+    "A member of a sub-group fails. The others must get the right data or an error, in time.",
+)
 FAULT = Scenario(
     "fault",
     {"op": OPS, "fault": tuple(FAULTS), "moment": MOMENTS, "victim": VICTIMS},
@@ -85,7 +99,7 @@ ISOLATION = Scenario(
     _isolation,
     "A rank fails, and a group that does not contain it must keep working.",
 )
-SCENARIOS = (FAULT, ISOLATION)
+SCENARIOS = (FAULT, ISOLATION, IN_GROUP)
 
 #: The default profile's sample of moments. A fault that is noticed at once costs little, so those have more.
 _SAMPLE = {
@@ -132,6 +146,8 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from some(3, "allreduce", "kill", "transfer", "leaf")
         yield from some(3, "allreduce", "kill", "inflight", "rank0")
         yield from some(3, "broadcast", "kill", "between", "leaf")
+        yield from IN_GROUP.cases(tier, tier.near(3), op=["allreduce"])
     else:
         yield from FAULT.cases(tier, tier.near(3))
         yield from ISOLATION.cases(tier, tier.near(4))
+        yield from IN_GROUP.cases(tier, tier.near(4))

@@ -28,6 +28,7 @@ _JOINS: dict[str, dict[str, str]] = {
     "block": {"joined": "block"},
     "fused": {"joined": "fused"},
     "functional": {"joined": "fused", "api": "functional"},
+    "listed": {"joined": "fused", "form": "coalesced"},
 }
 #: How the members differ.
 _MEMBERS: dict[str, list[dict[str, str]]] = {
@@ -43,8 +44,10 @@ _TOTALS = {size_of_bytes(2**octave): 2**octave for octave in range(10, 28)} | {"
 
 
 def _joined(world: int, op: str, how: str, members: list[dict[str, str]], mode: str) -> list[Step] | None:
-    fields: dict[str, Any] = _JOINS[how] | {"mode": mode}
-    calls = [Call(op, _COALESCING[op][how != "block"], **fields, **member) for member in members]  # type: ignore[arg-type]
+    if how == "listed" and op != "allgather":
+        return None
+    fields: dict[str, Any] = {"form": _COALESCING[op][how != "block"], "mode": mode} | _JOINS[how]
+    calls = [Call(op, **fields | member) for member in members]
     return None if any(why_invalid(call, world) for call in calls) else stretch(*calls)
 
 
@@ -59,7 +62,7 @@ def _bucket(world: int, op: str, how: str, total: str) -> list[Step] | None:
     half, quarter = (size_of_bytes(_TOTALS[total] // parts) for parts in (2, 4))
     lists = [quarter, half, quarter], [half, quarter, f"{quarter}_more"], ["n3", half, half, "n5"]
     stretches = [_joined(world, op, how, [{"size": size} for size in sizes], "blocking") for sizes in lists]
-    return [step for steps in stretches for step in steps or ()]
+    return [step for steps in stretches for step in steps or ()] or None
 
 
 def _abandoned(world: int, op: str) -> list[Step]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from conformance.generate.programs import EVERY_OP, MIXED, own_world, series, stretch, usual
 from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, Fault, FreeGroup, MakeGroup, Pause, Step, Sync, Tolerate, Wait
+from conformance.spec.case import Abort, Case, Fault, FreeGroup, MakeGroup, Pause, Step, Sync, Tolerate, Wait
 from conformance.spec.collectives import COLLECTIVES
 
 _SIZES = {
@@ -57,6 +57,7 @@ def _mishandled(world: int, op: str, how: str) -> list[Step] | None:
             *(MakeGroup(1, everyone), Tolerate("groups.in_flight")),
             *(late, replace(call, group=1), FreeGroup(1), Wait(1)),
         ],
+        "aborted": [Tolerate("groups.in_flight"), late, call, Pause(0, 0.02), Abort(), Wait(1)],
         "failing": [call, Wait(1), Fault("kill", (0,), "pending"), call, Wait(1, "future"), Sync()],
     }
     return [own_world(world), *steps[how]]
@@ -64,7 +65,7 @@ def _mishandled(world: int, op: str, how: str) -> list[Step] | None:
 
 MISHANDLED = Scenario(
     "mishandled",
-    {"op": EVERY_OP, "wait": ("dropped", "impatient", "destroyed", "failing")},
+    {"op": EVERY_OP, "wait": ("dropped", "impatient", "destroyed", "aborted", "failing")},
     _mishandled,
     "A handle is dropped, times out or loses its group; or its future's call fails.",
 )

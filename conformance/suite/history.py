@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from conformance.generate.calls import form_of
 from conformance.generate.programs import (
     DATA_OPS,
     EVERY_OP,
@@ -81,6 +82,12 @@ def _pending(world: int, op: str, form: str, size: str, shape: str) -> list[Step
     return [*start, *groups, sends, call, call, Wait(1)] if sends and call else None
 
 
+def _backlog(world: int, count: str) -> list[Step] | None:
+    """A counter of messages wraps round while hundreds of them wait to be received."""
+    flood = usual("sendrecv", world, 0, "n1", "flood", mode="async", handle=1)
+    return flood and [Pause(1, 0.01), flood, Wait(1)] * (int(count) // form_of(flood).tensors)
+
+
 def _twins(world: int, op: str, shape: str) -> list[Step] | None:
     """Groups with the same members have calls in flight that differ in nothing but their data."""
     if not (placed := on_group(shape, world)):
@@ -93,7 +100,9 @@ def _twins(world: int, op: str, shape: str) -> list[Step] | None:
     ]
     waits = [Wait(call.handle) for call in reversed(calls) if call]
     groups = [replace(made, group=group) for group in (1, 2, 3)]
-    return [*groups, *stretch(Pause(ranks[0], 0.01), *calls, *waits)] if waits else None
+    # Groups that only their members make are often named by their ranks, and then never form.
+    start = [own_world(world)] if made.members_only else []
+    return [*start, *groups, *stretch(Pause(ranks[0], 0.01), *calls, *waits)] if waits else None
 
 
 def _crowd(world: int, count: str) -> list[Step] | None:
@@ -162,7 +171,7 @@ PENDING = Scenario(
 )
 TWINS = Scenario(
     "twins",
-    {"op": EVERY_OP, "group": ("whole", "tail")},
+    {"op": EVERY_OP, "group": ("whole", "tail", "members")},
     _twins,
     "Groups with the same members have equal calls in flight together.",
 )
@@ -173,7 +182,10 @@ REJOIN = Scenario(
     _rejoin,
     "Processes with different histories form a world, and a group in it.",
 )
-SCENARIOS = (PAIR, SWITCH, UNMATCHED, PENDING, TWINS, CROWD, REJOIN)
+BACKLOG = Scenario(
+    "backlog", {"count": ("1200", "66000")}, _backlog, "Very many messages, with the receiver behind."
+)
+SCENARIOS = (BACKLOG, PAIR, SWITCH, UNMATCHED, PENDING, TWINS, CROWD, REJOIN)
 
 
 def cases(tier: Tier) -> Iterator[Case]:
@@ -190,7 +202,9 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from PENDING.cases(tier, tier.near(2), sizes=["n1"], group=["whole"])
         yield from PENDING.cases(tier, three, across=["plain"], sizes=["n30"], group=["world"])
         yield from TWINS.cases(tier, three, group=["whole"])
+        yield from TWINS.cases(tier, three, op=["allreduce"])
         yield from CROWD.cases(tier, three, count=["40"])
+        yield from BACKLOG.cases(tier, tier.near(2), count=["1200"])
         yield from REJOIN.cases(tier, three, made=["new"])
         yield from REJOIN.cases(tier, three, recovery=["same"])
     else:
@@ -198,4 +212,5 @@ def cases(tier: Tier) -> Iterator[Case]:
             yield from scenario.cases(tier, tier.near(2, 3, 4, 8))
         yield from PENDING.cases(tier, tier.near(2, 4), across=["plain", "single"])
         yield from CROWD.cases(tier, tier.near(4))
+        yield from BACKLOG.cases(tier, tier.near(2))
         yield from REJOIN.cases(tier, tier.near(3, 4))

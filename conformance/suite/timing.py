@@ -55,7 +55,7 @@ LATE = Scenario(
 # The counts pass 2**8, 2**10, 2**12 and 2**16, at which a counter or a tag may wrap.
 SEQUENCE = Scenario(
     "sequence",
-    {"op": (MIXED, *EVERY_OP), "count": ("300", "1100", "4200", "66000")},
+    {"op": (MIXED, *EVERY_OP), "count": ("40", "300", "1100", "4200", "66000")},
     _sequence,
     "Hundreds or thousands of calls on one group, past where a counter may wrap.",
 )
@@ -84,6 +84,7 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from LATE.cases(tier, tier.worlds, op=["barrier"])
         yield from LATE.cases(tier, tier.near(3), group=["world"])
         yield from SEQUENCE.cases(tier, tier.near(2), count=["300"])
+        yield from SEQUENCE.cases(tier, tier.near(8), count=["40"])
         yield from SEQUENCE.cases(tier, tier.near(3), op=[MIXED], count=["1100"])
         yield from SEQUENCE.cases(tier, tier.near(2), op=["allreduce"], count=["4200"])
         yield from SWEEP.cases(tier, tier.near(2))

@@ -10,6 +10,7 @@ _LAYOUTS = {
     "column": "a column of a matrix",
     "channelslast": "channels-last",
     "conjugate": "lazily conjugated",
+    "negated": "lazily negated",
     "free": "with arbitrary strides",
 }
 
@@ -30,6 +31,10 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
     "size": ("a size of {}", {"scalar": "one scalar", "empty": "no elements"}),
     "shape": ("{} tensors", {"ordinary": "non-empty"}),
     "mode": ("{} calls", {}),
+    "views": ("lists of views that are {}", {"own": "holding the rank's own tensor"}),
+    "context": ("the autograd context {}", {}),
+    "use": ("a lazy result that is {}", {"spoiled": "used after its input has changed"}),
+    "joined": ("calls {}", {"block": "in a coalescing block", "abandoned": "in an abandoned block", "fused": "coalesced into one"}),
     "root": ("rank {} as the root", {}),
     "api": (
         "the {} API",

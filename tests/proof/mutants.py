@@ -37,4 +37,13 @@ def _adapter(bug):
 
 MUTANTS = {bug.__name__: _adapter(bug) for bug in _bugs()}
 BLIND = {f"blind_{name}": mutant for batch in BATCHES for name, mutant in mutants(batch).items()}
+#: Libraries do not promise what these get wrong, so they break an advisory clause.
+_ADVISED = {
+    "VectorSumSaturates": "values.integer_overflow",
+    "ReduceWritesOnEveryRank": "buffers.reduce_input",
+    "AbortHangsOnPendingCollective": "groups.in_flight",
+    "BuffersStayUnsynchronised": "gradients.module_state",
+}
+for _name, _mutant in BLIND.items():
+    _mutant.breaks = _ADVISED.get(_name.removeprefix("blind_"))
 globals().update(MUTANTS | BLIND)

@@ -66,7 +66,7 @@ class Trials:
 
 def catching_clause(name, record):
     """The clause by which a record catches a mutant, or None. Where the mutant names one, no other counts."""
-    if wanted := name in MUTANTS and MUTANTS[name].breaks:
+    if wanted := (MUTANTS | BLIND)[name].breaks:
         return (
             wanted if wanted in (record.broken if CLAUSES[wanted].required else record.advisories) else None
         )

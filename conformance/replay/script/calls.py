@@ -293,8 +293,10 @@ class CallWriter:
             yield f"check('output, against that of step {call.like}', {now}, {then}[: len({now})])"
         if has_gradient(call):
             yield "given = [t.clone() for t in upstream]"
-            yield f"if any(t.requires_grad for t in results{n}):"
-            yield f"    torch.autograd.backward(results{n}, upstream or [torch.zeros_like(t) for t in results{n}])"
+            backward = (
+                f"torch.autograd.backward(results{n}, upstream or [torch.zeros_like(t) for t in results{n}])"
+            )
+            yield backward if call.use == "waited" else f"if results{n}[0].requires_grad: {backward}"
             yield f"for leaf, wanted in zip(inputs{n}, gradients):"
             yield "    check('gradient', torch.zeros_like(leaf) if leaf.grad is None else leaf.grad + 0, *wanted)"
             yield "for actual, wanted in zip(upstream, given):"

@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from conformance.errors import UsageError
 from conformance.generate.buffers import bytes_needed
+from conformance.generate.calls import form_of
 from conformance.replay.script.calls import CallWriter
 from conformance.replay.script.writer import Writer
 from conformance.spec.apis import APIS
@@ -138,6 +139,11 @@ class StepWriter:
             sides = {
                 side: f"({' + '.join(side + made.n for made in joined)})" for side in ("inputs", "outputs")
             }
+            if form_of(first.call).method == "allgather_coalesced":
+                lists = ", ".join(f"outputs{made.n}" for made in joined)
+                sides["outputs"] = (
+                    f"[t for r in range({first.size}) for o in [{lists}] for t in o[3 * r :][:3]]"
+                )
             text = first.source(**sides, count=f"len({sides['inputs']})", asynchronous=False)
             shares = (f"results{made.n} = [next(results) for _ in outputs{made.n}]" for made in joined)
             return [f"results = iter({text})", *shares] if first.returns else [text]

@@ -211,3 +211,14 @@ class FreeLosesWork(Communicator):
         if self.last and not self.last.done():
             os.kill(os.getpid(), signal.SIGKILL)
         super().free()
+
+
+class WrapsWithoutSending(Communicator):
+    """Wrapping a module for data-parallel training leaves each rank its own state."""
+
+    breaks = "gradients.module_state"
+
+    def data_parallel(self, module):
+        for parameter in module.parameters():
+            parameter.register_hook(self.average)
+        return module
