@@ -52,11 +52,9 @@ def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabili
     at_risk = _AT_RISK[phase.condition]
     if phase.what in ("start", "connect") and phase.condition == "healthy":
         return _all(CONNECTS)
-    for tolerated in (
-        each
-        for each in case.steps[: max(index, 0) if isinstance(case.steps[0], FormWorld) else 0]
-        if isinstance(each, Tolerate)
-    ):
+    # Only a case with a world of its own tolerates anything, which spares a long program this search.
+    earlier = case.steps[: max(index, 0)] if isinstance(case.steps[0], FormWorld) else ()
+    if tolerated := next((each for each in earlier if isinstance(each, Tolerate)), None):
         clause = tolerated.clause
         return _all(clause) if tolerated.entirely else _all(clause, raised=False)._replace(wrong=None)
     if phase.what == "abort":

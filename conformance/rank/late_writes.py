@@ -28,17 +28,21 @@ class FinishedCall(NamedTuple):
 
 class LateWrites:
     def __init__(self) -> None:
-        self._calls: deque[FinishedCall] = deque()
+        self._keep_only([])
+
+    def _keep_only(self, calls: list[FinishedCall]) -> None:
+        self._calls, self._size = deque(calls), sum(call.size for call in calls)
 
     def keep(self, call: FinishedCall) -> None:
         self._calls.append(call)
+        self._size += call.size
 
     def due(self) -> list[LateWrite]:
         """Check and drop the calls that have been kept long enough."""
         calls, found = self._calls, []
-        size, old = sum(call.size for call in calls), time.monotonic() - _SECONDS
-        while calls and (len(calls) > _CALLS or size > _BYTES or calls[0].end < old):
-            size -= calls[0].size
+        old = time.monotonic() - _SECONDS
+        while calls and (len(calls) > _CALLS or self._size > _BYTES or calls[0].end < old):
+            self._size -= calls[0].size
             found += _check(calls.popleft())
         return found
 
@@ -46,7 +50,7 @@ class LateWrites:
         """Check the calls of one case now. Those that are still untouched are kept."""
         found = [late for call in self._calls if call.case is case for late in _check(call)]
         steps = {late.step for late in found}
-        self._calls = deque(call for call in self._calls if not (call.case is case and call.step in steps))
+        self._keep_only([call for call in self._calls if not (call.case is case and call.step in steps)])
         return found
 
     def using(self, *buffers: str) -> list[LateWrite]:
@@ -57,12 +61,13 @@ class LateWrites:
             else []
         )
         if users:
-            self._calls = deque(call for call in self._calls if not any(call is user for user in users))
+            self._keep_only([call for call in self._calls if not any(call is user for user in users)])
         return [late for call in users for late in _check(call)]
 
     def rest(self, pause: float = 0.0) -> list[LateWrite]:
         """Check and drop all calls, once the last has been over for `pause` seconds."""
-        calls, self._calls = self._calls, deque()
+        calls = self._calls
+        self._keep_only([])
         if calls:
             time.sleep(max(0.0, calls[-1].end + pause - time.monotonic()))
         return [late for call in calls for late in _check(call)]

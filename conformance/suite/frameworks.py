@@ -43,11 +43,11 @@ _MEMBERS: dict[str, list[dict[str, str]]] = {
 _TOTALS = {size_of_bytes(2**octave): 2**octave for octave in range(10, 28)} | {"25mib": 25 * 2**20}
 
 
-def _joined(world: int, op: str, how: str, members: list[dict[str, str]], mode: str) -> list[Step] | None:
+def _joined(world: int, op: str, how: str, members: list[dict[str, Any]], mode: str) -> list[Step] | None:
     if how == "listed" and op != "allgather":
         return None
     fields: dict[str, Any] = {"form": _COALESCING[op][how != "block"], "mode": mode} | _JOINS[how]
-    calls = [Call(op, **fields | member) for member in members]
+    calls = [Call(op, **fields, **member) for member in members]
     return None if any(why_invalid(call, world) for call in calls) else stretch(*calls)
 
 

@@ -85,7 +85,10 @@ def _pending(world: int, op: str, form: str, size: str, shape: str) -> list[Step
 def _backlog(world: int, count: str) -> list[Step] | None:
     """A counter of messages wraps round while hundreds of them wait to be received."""
     flood = usual("sendrecv", world, 0, "n1", "flood", mode="async", handle=1)
-    return flood and [Pause(1, 0.01), flood, Wait(1)] * (int(count) // form_of(flood).tensors)
+    if not flood:
+        return None
+    turn: list[Step] = [Pause(1, 0.01), flood, Wait(1)]
+    return turn * (int(count) // form_of(flood).tensors)
 
 
 def _twins(world: int, op: str, shape: str) -> list[Step] | None:
