@@ -19,7 +19,7 @@ from conformance.generate.programs import (
 )
 from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, FormWorld, FreeGroup, MakeGroup, Pause, Query, Step, Sync, Wait
+from conformance.spec.case import Case, FormWorld, FreeGroup, Leave, MakeGroup, Pause, Query, Step, Sync, Wait
 from conformance.spec.collectives import COLLECTIVES, CORE, MIXED_OPS
 
 _PAIRS = {
@@ -127,6 +127,20 @@ def _crowd(world: int, count: str) -> list[Step] | None:
     return [*first, *use(first), Sync(), *freed, *later, *use([*later, *first[1::2]])]
 
 
+def _teardown(world: int, shape: str) -> list[Step] | None:
+    """A world is shut down while its groups, which have all been used, are still there."""
+    if not (placed := on_group(shape, world)):
+        return None
+    groups = [*placed[0], MakeGroup(len(placed[0]) + 1, tuple(range(world)))]
+    return [
+        own_world(world),
+        *groups,
+        *(Call("allreduce", group=made.group) for made in groups),
+        Sync(),
+        Leave(),
+    ]
+
+
 def _rejoin(world: int, who: str, how: Any) -> list[Step] | None:
     """A second world makes a group. Its processes have all been in the first, or one has no history at all."""
     if world < 3:
@@ -188,7 +202,13 @@ REJOIN = Scenario(
 BACKLOG = Scenario(
     "backlog", {"count": ("1200", "66000")}, _backlog, "Very many messages, with the receiver behind."
 )
-SCENARIOS = (BACKLOG, PAIR, SWITCH, UNMATCHED, PENDING, TWINS, CROWD, REJOIN)
+TEARDOWN = Scenario(
+    "teardown",
+    {"group": ("tail", "overlapping", "nested")},
+    _teardown,
+    "A world is shut down with its groups alive.",
+)
+SCENARIOS = (TEARDOWN, BACKLOG, PAIR, SWITCH, UNMATCHED, PENDING, TWINS, CROWD, REJOIN)
 
 
 def cases(tier: Tier) -> Iterator[Case]:
@@ -208,6 +228,7 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from TWINS.cases(tier, three, op=["allreduce"])
         yield from CROWD.cases(tier, three, count=["40"])
         yield from BACKLOG.cases(tier, tier.near(2), count=["1200"])
+        yield from TEARDOWN.cases(tier, tier.near(4))
         yield from REJOIN.cases(tier, three, made=["new"])
         yield from REJOIN.cases(tier, three, recovery=["same"])
     else:

@@ -94,6 +94,8 @@ def recovery(record: CaseRecord) -> Timing:
     broken = broken_clauses(record)
     if record.topic != "recovery" and record.recovery_seconds is None and "faults.recovery" not in broken:
         return None
+    if broken == ("faults.ranks",):
+        return Untimed("recovered with wrong ranks", True)
     if record.verdict in FAILING and (record.recovery_seconds is None or "faults.recovery" in broken):
         return _FAILED.get(record.verdict, Untimed("did not recover", True))
     if record.verdict in _FAILED or record.verdict in _NOT_TRIED:

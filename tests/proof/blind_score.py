@@ -38,13 +38,14 @@ def reached(log):
 @click.command(help=__doc__)
 @click.argument("batch", type=click.Choice(BATCHES))
 @click.argument("log", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def main(batch, log):
+@click.option("--timeout-scale", "scale", default=HASTE, type=click.FloatRange(0, min_open=True))
+def main(batch, log, scale):
     kills, cases = json.loads(KILLS.read_text()) if KILLS.exists() else {}, reached(log)
     with contextlib.closing(Trials()) as trials, ThreadPoolExecutor(3) as executor:
 
         def hunt(name):
             tried = [catalog.build(case_id) for case_id in cases.get(name, ())]
-            return name, first_kill(trials, f"blind_{name}", [("default", tried)], HASTE)
+            return name, first_kill(trials, f"blind_{name}", [("default", tried)], scale)
 
         for name, kill in executor.map(hunt, [name for name in mutants(batch) if name not in kills]):
             click.echo(

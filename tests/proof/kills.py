@@ -16,8 +16,8 @@ class Kill(NamedTuple):
     hangs: bool
 
 
-def read_kills():
-    return {name: Kill(**fields) for name, fields in json.loads(PATH.read_text()).items()}
+def read_kills(path=PATH):
+    return {name: Kill(**fields) for name, fields in json.loads(path.read_text()).items()}
 
 
 def write_kills(kills):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from kills import read_kills
-from mutants import MUTANTS
+from mutants import BLIND, MUTANTS
 from score import SMOKE_TARGET, tiers
 from trials import CPU_CLAUSES, HASTE, HERE, REFERENCE, Trials
 
@@ -16,6 +16,7 @@ from conformance.spec.clauses import CLAUSES
 from conformance.suite import catalog
 
 KILLS = read_kills()
+BLIND_KILLS = {f"blind_{name}": kill for name, kill in read_kills(HERE / "blind" / "kills.json").items()}
 #: A few mutants are races, which a case does not lose every time.
 TRIES = 6
 
@@ -45,15 +46,24 @@ def test_killing_cases_are_still_in_their_profiles():
     assert [name for name, kill in KILLS.items() if kill.case not in held[kill.profile]] == []
 
 
-def test_each_mutant_is_caught_by_its_recorded_case():
+def test_every_blind_mutant_has_a_killing_case_in_a_profile():
+    held = {case.id for cases in tiers().values() for case in cases}
+    assert BLIND_KILLS.keys() == BLIND.keys()
+    assert [kill.case for kill in BLIND_KILLS.values() if kill.case not in held] == ["backlog/66000/cpu/w2"]
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_each_mutant_is_caught_by_its_recorded_case(blind):
+    kills = {n: kill for n, kill in BLIND_KILLS.items() if kill.profile != "nightly"} if blind else KILLS
+
     def replay(name):
-        kill = KILLS[name]
+        kill = kills[name]
         case, scale = catalog.build(kill.case), HASTE if kill.hangs else 1
         records = (trials.record(name, case, scale) for _ in range(TRIES))
         return any(kill.clause in record.broken + record.advisories for record in records)
 
     # Those that hang start first, and cost no CPU while they do.
-    names = sorted(KILLS, key=lambda name: not KILLS[name].hangs)
+    names = sorted(kills, key=lambda name: not kills[name].hangs)
     with contextlib.closing(Trials()) as trials, ThreadPoolExecutor(3) as executor:
         caught = list(executor.map(replay, names))
     assert [name for name, killed in zip(names, caught, strict=True) if not killed] == []
