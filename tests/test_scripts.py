@@ -91,8 +91,8 @@ def test_every_known_failure_has_a_case_here(gloo):
         gloo.executor.ranks.replace()
         excusing.update(gloo.run(catalog.build(case_id), 0).excusing)
     late = gloo.executor.known.matching(catalog.build("fault/broadcast-late-formation-leaf/cpu/w3"))
-    # A race, which its script loses about every other time.
-    race = gloo.executor.known.matching(catalog.build("identity/split/cpu/w3"))
+    # A race, which the script of identity/split/cpu/w3 loses about every other time.
+    race = [at for at, entry in enumerate(gloo.executor.known.entries) if "a split sometimes" in entry.reason]
     assert excusing | {*late, *race} == set(range(len(gloo.executor.known.entries)))
 
 

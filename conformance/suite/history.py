@@ -87,7 +87,7 @@ def _backlog(world: int, count: str) -> list[Step] | None:
     flood = usual("sendrecv", world, 0, "n1", "flood", mode="async", handle=1)
     if not flood:
         return None
-    turn: list[Step] = [Pause(1, 0.01), flood, Wait(1)]
+    turn: list[Step] = [flood, Call("barrier", optional=True), Wait(1)]
     return turn * (int(count) // form_of(flood).tensors)
 
 

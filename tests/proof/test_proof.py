@@ -46,15 +46,16 @@ def test_killing_cases_are_still_in_their_profiles():
     assert [name for name, kill in KILLS.items() if kill.case not in held[kill.profile]] == []
 
 
-def test_every_blind_mutant_has_a_killing_case_in_a_profile():
+def test_the_default_profile_catches_the_blind_mutants():
     held = {case.id for cases in tiers().values() for case in cases}
-    assert BLIND_KILLS.keys() == BLIND.keys()
-    assert [kill.case for kill in BLIND_KILLS.values() if kill.case not in held] == ["backlog/66000/cpu/w2"]
+    # That one takes 65,536 messages, which is beyond the default profile.
+    assert BLIND.keys() - BLIND_KILLS.keys() == {"blind_SequenceWrapLosesMessage"}
+    assert [kill.case for kill in BLIND_KILLS.values() if kill.case not in held] == []
 
 
 @pytest.mark.parametrize("blind", [False, True])
 def test_each_mutant_is_caught_by_its_recorded_case(blind):
-    kills = {n: kill for n, kill in BLIND_KILLS.items() if kill.profile != "nightly"} if blind else KILLS
+    kills = BLIND_KILLS if blind else KILLS
 
     def replay(name):
         kill = kills[name]
