@@ -27,7 +27,9 @@ from conformance.suite import catalog, faults, values
 def profile(name="default", **options):
     return {
         case.id: case
-        for case in catalog.select(Options(name, **options), ["cpu"], Capabilities((Support(dtype=ANY),)))
+        for case in catalog.select(
+            Options(name, **options), ["cpu"], Capabilities((Support(op=tuple(COLLECTIVES), dtype=ANY),))
+        )
     }
 
 

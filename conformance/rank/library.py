@@ -92,4 +92,4 @@ def error_text(error: BaseException) -> str:
 def note_error(outcome: Outcome, raised: Raised, is_disconnection: Callable[[BaseException], bool]) -> None:
     outcome.error, outcome.optional = error_text(raised.error), raised.optional
     outcome.absent, outcome.misspelt, outcome.midway = raised.absent, raised.misspelt, raised.midway
-    outcome.disconnection = is_disconnection(raised.error)
+    outcome.disconnection = not raised.absent and is_disconnection(raised.error)

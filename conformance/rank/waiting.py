@@ -29,6 +29,8 @@ def wait_for(
             problem = observe(handle, timeout_scale)
         except Raised as raised:
             if raised.absent:
+                # The call is under way all the same, and its buffers must outlive it.
+                library(handle.wait)
                 raise
             problem = f"cannot be used so: {error_text(raised.error)}"
         early = None if problem else snapshot()

@@ -252,7 +252,7 @@ class CallWriter:
         elif use != "waited":
             used = "pickle.loads(pickle.dumps(t))" if use == "pickled" else "t.view(t.shape)"
             yield f"results{n} = [{used} for t in results{n}]"
-        if use != "waited" or (self.call.context != "default" and APIS[self.call.api].lazy):
+        if APIS[self.call.api].lazy and "resolve" in self.writer.target.description.script:
             yield from self._in_mode(
                 "wait", [f"results{n} = [{self.writer.text('resolve', result='t')} for t in results{n}]"]
             )

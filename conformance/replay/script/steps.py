@@ -42,6 +42,9 @@ class StepWriter:
 
     def lines(self) -> list[str]:
         body = self.writer.text("connect").splitlines()
+        if any(call.use != "waited" for call in self.case.calls):
+            # The first functional call imports this, which takes longer than a rank is late by.
+            body += ["__import__('torch._dynamo')", "meet.wait()"]
         return body + [line for index, step in enumerate(self.case.steps) for line in self._step(index, step)]
 
     def _prepare(self, index: int, call: Call) -> list[str]:
@@ -83,7 +86,14 @@ class StepWriter:
                 )
                 return writer.only(step.ranks or self.everyone, [f"{name} = {new}"])
             case Pause():
-                return writer.only((step.rank,), [f"time.sleep({step.seconds})"]) if step.seconds else []
+                # Longer than in the case, since a script's ranks are cold.
+                return (
+                    writer.only(
+                        (step.rank,), [f"time.sleep({max(step.seconds, min(10 * step.seconds, 1)):g})"]
+                    )
+                    if step.seconds
+                    else []
+                )
             case MakeGroup():
                 text = writer.text(_MAKERS[step.how], ranks=list(step.ranks), members_only=step.members_only)
                 asked = step.ranks if step.members_only or step.how == "shrunk" else self.everyone
