@@ -1,5 +1,6 @@
 """Each of Gloo's known failures is the library's: a script without the harness shows it."""
 
+import re
 import subprocess
 import sys
 
@@ -75,21 +76,33 @@ def gloo(runner_of):
     return runner_of("gloo")
 
 
+def tries(case_id):
+    """A few of these faults are races, which one run may win."""
+    return range(8 if re.search("in_leaf|pickled|spoiled", case_id) else 1)
+
+
+def run_case(gloo, case_id):
+    for _ in tries(case_id):
+        gloo.executor.ranks.replace()
+        finished = gloo.run(catalog.build(case_id), 0)
+        if finished.record.verdict != "pass" or finished.record.advisories:
+            break
+    return finished
+
+
 def run_script(gloo, case_id, directory):
-    case, path = catalog.build(case_id), directory / "script.py"
-    # Some of Gloo's faults depend on what its threads did before.
-    gloo.executor.ranks.replace()
-    record = gloo.run(case, 0).record
-    write_script(path, case, record, gloo.executor.target, gloo.executor.options)
+    record, path = run_case(gloo, case_id).record, directory / "script.py"
+    write_script(path, catalog.build(case_id), record, gloo.executor.target, gloo.executor.options)
     assert "conformance" not in path.read_text() and "backends" not in path.read_text()
-    return record, subprocess.run([sys.executable, "-I", path], capture_output=True, text=True, timeout=300)
+    for _ in tries(case_id):
+        script = subprocess.run([sys.executable, "-I", path], capture_output=True, text=True, timeout=300)
+        if script.returncode:
+            break
+    return record, script
 
 
 def test_every_known_failure_has_a_case_here(gloo):
-    excusing = set()
-    for case_id in FAILING:
-        gloo.executor.ranks.replace()
-        excusing.update(gloo.run(catalog.build(case_id), 0).excusing)
+    excusing = {index for case_id in FAILING for index in run_case(gloo, case_id).excusing}
     late = gloo.executor.known.matching(catalog.build("fault/broadcast-late-formation-leaf/cpu/w3"))
     # A race, which the script of identity/split/cpu/w3 loses about every other time.
     race = [at for at, entry in enumerate(gloo.executor.known.entries) if "a split sometimes" in entry.reason]

@@ -108,6 +108,8 @@ class CallWriter:
         yield from self._context_data()
         if plan.aliasing == "none" and not self.call.chained and self.call.use != "spoiled":
             yield f"kept{n} = [t.clone() for t in inputs{n}]"
+        elif plan.aliasing == "entry":
+            yield f"kept{n} = []"
         if has_gradient(self.call):
             yield from self._gradient_data(rank)
             yield f"inputs{n} = [t.requires_grad_() for t in inputs{n}]"
