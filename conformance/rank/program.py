@@ -31,8 +31,6 @@ from conformance.spec.case import (
     Wait,
 )
 
-_MAKERS = {"new": "new_group", "split": "split_group", "shrunk": "shrink_group"}
-
 
 class Program:
     def __init__(self, world: World, run: m.Run, send: Callable[[m.FromProcess], None]) -> None:
@@ -155,7 +153,7 @@ class Program:
             if (step.members_only or step.how == "shrunk") and self.rank not in step.ranks:
                 return []
             request = GroupRequest(step.ranks, world.groups[step.parent], world.timeout, step.members_only)
-            world.groups[step.group] = library(getattr(world.adapter, _MAKERS[step.how]), request)
+            world.groups[step.group] = library(getattr(world.adapter, step.method), request)
             world.live.append(step.group)
         elif isinstance(step, FreeGroup) and step.group in world.live:
             world.live.remove(step.group)

@@ -36,6 +36,11 @@ class MakeGroup(BaseStep, frozen=True):
     #: Made anew; `split` from its parent; or its parent `shrunk`, which only the members do.
     how: Literal["new", "split", "shrunk"] = "new"
 
+    @property
+    def method(self) -> str:
+        """The adapter's."""
+        return {"new": "new_group", "split": "split_group", "shrunk": "shrink_group"}[self.how]
+
 
 class FreeGroup(BaseStep, frozen=True):
     group: int

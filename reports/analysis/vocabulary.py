@@ -34,7 +34,14 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
     "views": ("lists of views that are {}", {"own": "holding the rank's own tensor"}),
     "context": ("the autograd context {}", {}),
     "use": ("a lazy result that is {}", {"spoiled": "used after its input has changed"}),
-    "joined": ("calls {}", {"block": "in a coalescing block", "abandoned": "in an abandoned block", "fused": "coalesced into one"}),
+    "joined": (
+        "calls {}",
+        {
+            "block": "in a coalescing block",
+            "abandoned": "in an abandoned block",
+            "fused": "coalesced into one",
+        },
+    ),
     "root": ("rank {} as the root", {}),
     "api": (
         "the {} API",

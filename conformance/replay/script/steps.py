@@ -24,8 +24,6 @@ from conformance.spec.case import (
     Wait,
 )
 
-_MAKERS = {"new": "new_group", "split": "split_group", "shrunk": "shrink_group"}
-
 
 def _can_write(call: Call) -> bool:
     plain = all(axis.scripted or getattr(call, axis.name) == axis.default for axis in CALL_AXES)
@@ -95,7 +93,7 @@ class StepWriter:
                     else []
                 )
             case MakeGroup():
-                text = writer.text(_MAKERS[step.how], ranks=list(step.ranks), members_only=step.members_only)
+                text = writer.text(step.method, ranks=list(step.ranks), members_only=step.members_only)
                 asked = step.ranks if step.members_only or step.how == "shrunk" else self.everyone
                 return writer.only(asked, [f"group{step.group} = {text}"])
             case FreeGroup():
