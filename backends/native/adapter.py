@@ -180,6 +180,7 @@ class Gloo(C10d):
             *_NOT_IN_TORCH,
             Refusal(op=("allgather",), form=("single",), api=("autograd",)),
             Refusal(op=("gather",), dtype=COMPLEX),
+            Refusal(form=("into",)),
         ),
         promises=C10d.capabilities.promises,
         devices=("cpu", "cuda"),

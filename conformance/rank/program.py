@@ -78,7 +78,8 @@ class Program:
                 self.calls.late += self.world.finished.due()
             outcomes = self._step(index, step)
             self.outcomes += outcomes
-            if not self.command.persist and any(outcome.error for outcome in outcomes):
+            persist = self.command.persist and not isinstance(step, MakeGroup)
+            if not persist and any(outcome.error for outcome in outcomes):
                 return False
         return True
 
