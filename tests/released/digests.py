@@ -53,7 +53,9 @@ def inputs_digest(case):
         if has_gradient(call):
             parts.append(upstream_streams(call, size, key).bits.tobytes())
         plan = plan_of(call, size - 1, size)
-        parts.append(msgspec.json.encode([plan.inputs, plan.outputs, plan.aliasing, plan.messages]))
+        # Here too, a new field counts only where it is set.
+        messages = [message if message.postponed else message[:-1] for message in plan.messages]
+        parts.append(msgspec.json.encode([plan.inputs, plan.outputs, plan.aliasing, messages]))
         digest = zlib.crc32(b"".join(parts), digest)
     return digest
 
