@@ -173,5 +173,5 @@ def test_a_fault_that_does_not_land_is_skipped_and_never_a_pass(examine, monkeyp
     record = examine("fault/broadcast-kill-transfer-leaf/cpu/w2")
     assert (record.verdict, record.message) == (
         "skipped",
-        "the fault did not run_with_fault: too slow",
+        "the fault did not land: too slow",
     ) and len(attempts) > 1
