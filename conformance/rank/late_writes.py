@@ -55,13 +55,10 @@ class LateWrites:
 
     def using(self, *buffers: str) -> list[LateWrite]:
         """Check and drop the calls that used these live buffers, which are about to be used again."""
-        users = (
-            [call for call in self._calls if not set(call.buffers).isdisjoint(buffers)]
-            if any(buffers)
-            else []
-        )
-        if users:
-            self._keep_only([call for call in self._calls if not any(call is user for user in users)])
+        if not (names := set(buffers) - {""}):
+            return []
+        users = [call for call in self._calls if not names.isdisjoint(call.buffers)]
+        self._keep_only([call for call in self._calls if names.isdisjoint(call.buffers)])
         return [late for call in users for late in _check(call)]
 
     def rest(self, pause: float = 0.0) -> list[LateWrite]:

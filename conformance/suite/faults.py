@@ -5,7 +5,7 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from conformance.generate.programs import usual
+from conformance.generate.programs import own_world, usual
 from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.axes import Call
 from conformance.spec.case import Case, Fault, FormWorld, Leave, MakeGroup, Step, Sync, Wait
@@ -38,7 +38,7 @@ def _fault(world: int, op: str, name: str, moment: str, victim: str) -> list[Ste
         return None
     if kind.needs_world and moment in ("formation", "recovery"):
         return None
-    fault, form = Fault(name, victims, timing), FormWorld(tuple(range(world)))  # type: ignore[arg-type]
+    fault, form = Fault(name, victims, timing), own_world(world)  # type: ignore[arg-type]
     lead_up: list[Step]
     if moment == "formation":
         lead_up = [fault, form, call]
@@ -69,7 +69,7 @@ def _isolation(world: int, op: str, name: str, order: str) -> list[Step] | None:
     if not call:
         return None
     calls = [call, Call("allreduce", optional=True), call] if order == "around" else [call]
-    start: list[Step] = [FormWorld(tuple(range(world))), MakeGroup(1, tuple(range(world - 1))), call]
+    start: list[Step] = [own_world(world), MakeGroup(1, tuple(range(world - 1))), call]
     return [*start, Fault(name, (world - 1,)), *calls, Leave()]
 
 
@@ -77,7 +77,7 @@ def _in_group(world: int, op: str, name: str, moment: str) -> list[Step] | None:
     """A member of a sub-group fails. Many libraries connect a group only in its first call."""
     if world < 3 or not (call := usual(op, world - 1, group=1)):
         return None
-    start: list[Step] = [FormWorld(tuple(range(world))), MakeGroup(1, tuple(range(1, world)))]
+    start: list[Step] = [own_world(world), MakeGroup(1, tuple(range(1, world)))]
     return [*start, *([call] if moment == "between" else []), Fault(name, (world - 1,)), call, Leave()]
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from conformance.generate.ids import case_at
-from conformance.generate.programs import EVERY_OP, usual
+from conformance.generate.programs import EVERY_OP, own_world, usual
 from conformance.generate.topic import DEFAULT, SMOKE, Scenario, Tier
 from conformance.spec.axes import AXES
-from conformance.spec.case import Case, FormWorld, Step
+from conformance.spec.case import Case, Step
 from conformance.spec.collectives import COLLECTIVES
 
 
@@ -16,7 +16,7 @@ def _misuse(world: int, op: str, what: str) -> list[Step] | None:
     if world < 2 or not applies.get(what, collective.has_data):
         return None
     call = usual(op, world, 0, misuse=what)
-    return [FormWorld(tuple(range(world))), call] if call else None
+    return [own_world(world), call] if call else None
 
 
 MISUSE = Scenario(
