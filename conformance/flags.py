@@ -1,13 +1,14 @@
 """The options that pytest, `collconf run` and `collconf replay` share, and how their text is read."""
 
 import math
+import re
 import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from conformance.errors import UsageError
-from conformance.options import PROFILES, Options, byte_count, device_type, listed, whole_number
+from conformance.options import PROFILES, Options, byte_count, device_type, duration, listed, whole_number
 from conformance.spec.clauses import CLAUSES
 
 T = TypeVar("T")
@@ -48,6 +49,16 @@ FLAGS = {
     "--write-capabilities": Flag("FILE", "write what this run found the backend to offer"),
     "--rank-wrapper": Flag("CMD", "start each rank under this command, such as valgrind", replay=True),
     "--rank-memory": Flag("SIZE", "end a rank that holds more than this", replay=True),
+    "--sweep": Flag(
+        "NAME=a,b,c", "run once for each value of this variable; or name one of the adapter's sweeps", True
+    ),
+    "--scenarios": Flag("FILE", "add your own programs, from this Python file", True, True),
+    "--share-devices": Flag("", "put several ranks on one accelerator", replay=True),
+    "--local": Flag("", "run on this machine alone, whatever launcher's variables are set"),
+    "--start-at": Flag(
+        "CASE", "begin with this case, as a run that was out of time names it, and wrap round"
+    ),
+    "--time-budget": Flag("8h", "start no more cases after this long, and say what is left"),
     "--label": Flag("TEXT", "name this run in reports and diffs"),
     "--report-dir": Flag("DIR", "for results.jsonl and index.html; conformance-report by default"),
 }
@@ -95,12 +106,24 @@ def read_options(given: Mapping[str, Any], slots: int = 0) -> Options:
         capabilities=given.get("capabilities") or "",
         rank_wrapper=one("--rank-wrapper", lambda text: shlex.join(shlex.split(text)), ""),
         rank_memory=one("--rank-memory", byte_count, 0),
+        sweep=tuple(map(_sweep, given.get("sweep") or ())),
+        scenarios=tuple(str(Path(name).expanduser().resolve()) for name in given.get("scenarios") or ()),
+        start_at=(given.get("start_at") or "").strip(),
+        share_devices=bool(given.get("share_devices")),
+        time_budget=one("--time-budget", duration, 0.0),
         label=one("--label", lambda text: text.encode(errors="backslashreplace").decode().strip(), ""),
     )
 
 
 def report_directory(given: Mapping[str, Any]) -> Path:
     return Path(given.get("report_dir") or "conformance-report").expanduser().resolve()
+
+
+def _sweep(text: str) -> str:
+    name, equals, values = (part.strip() for part in text.partition("="))
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
+        raise UsageError(f"--sweep: {text!r} is neither VARIABLE=a,b,c nor the name of a sweep")
+    return f"{name}={','.join(listed([values], f'--sweep {name}', str))}" if equals else name
 
 
 def _profile(text: str) -> str:

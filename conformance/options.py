@@ -35,6 +35,14 @@ class Options(Struct, frozen=True):
     rank_wrapper: str = ""
     rank_memory: int = 0
     label: str = ""
+    #: Each is `VARIABLE=a,b,c`, or the name of a sweep that the adapter ships.
+    sweep: tuple[str, ...] = ()
+    #: Files of the user's own scenarios.
+    scenarios: tuple[str, ...] = ()
+    share_devices: bool = False
+    #: In seconds; 0 for none.
+    time_budget: float = 0.0
+    start_at: str = ""
     #: Show the ranks' output as it comes.
     live: bool = False
     #: This rank waits for a debugger, and no deadline applies.
@@ -70,3 +78,16 @@ def device_type(text: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", text.lower()):
         raise ValueError(f"{text!r} is not a device type such as cpu or cuda; choose cards with --device-ids")
     return text.lower()
+
+
+def duration(text: str) -> float:
+    """In seconds."""
+    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    part = (
+        r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?) ?"
+    )
+    words = re.sub(r"^[0-9.]+$", r"\g<0>s", text.strip().lower())
+    parts = re.findall(part, words) if re.fullmatch(f"(?:{part})+", words) else []
+    if not (seconds := sum(float(count) * units.get(unit, units[unit[0]]) for count, unit in parts)):
+        raise ValueError(f"{text!r} is not a duration above 0; write it like 30s, 10m, 1h30m or 2d")
+    return float(seconds)

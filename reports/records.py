@@ -32,6 +32,10 @@ class Library(Struct, omit_defaults=True):
     path: str = ""
     #: The tuning variables that the adapter names, never the whole environment.
     settings: dict[str, str] = {}
+    #: Which one ran, where a backend's name can mean several. Each gets a column of its own.
+    implementation: str = ""
+    #: What else tells builds apart, such as the versions of NCCL and of the driver.
+    details: dict[str, str] = {}
 
 
 class Backend(Struct, omit_defaults=True):
@@ -170,7 +174,7 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
 
 
 class EndRecord(Struct, tag="end", tag_field="type"):
-    #: `finished`; `stopped` (by `-x`); `interrupted`; or `aborted` (by a fault outside the library).
+    #: `finished`; `stopped` (by `-x`); `out of time`; `interrupted`; or `aborted` (by a fault outside the library).
     status: str = "finished"
     exit_code: int = 0
     seconds: float = 0.0
@@ -181,6 +185,8 @@ class EndRecord(Struct, tag="end", tag_field="type"):
     loaded: list[Loaded] = []
     #: How many cases were not run because a worker gave up on the backend.
     left_out: int = 0
+    #: For a run that was out of time: the first case that it left, as `--start-at` takes it.
+    start_at: str = ""
 
 
 Record = RunRecord | CaseRecord | EndRecord

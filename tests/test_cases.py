@@ -200,6 +200,7 @@ def test_an_undeclared_dtype_is_sampled_by_default_and_whole_at_night():
             case.id for case in catalog.select(Options(name), ["cpu"], Capabilities()) if "-int16" in case.id
         }
 
-    whole = {case_id for case_id in profile() if "-int16" in case_id}
+    # These capabilities do not name scan and exscan, which therefore get only their plainest call.
+    whole = {case_id for case_id in profile() if "-int16" in case_id and "scan/" not in case_id}
     assert len(whole) / 8 < len(int16("default")) < len(whole) / 2
     assert whole <= int16("nightly")

@@ -1,6 +1,7 @@
 """Several machines: real torchrun across two network namespaces, and what goes wrong between nodes."""
 
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -153,3 +154,18 @@ def test_shards_merge_into_the_report_of_one_run(collconf):
         whole.directory / "badge.svg"
     ).read_text()
     assert sorted([*shards[0].cases, *shards[1].cases]) == sorted(whole.cases)
+
+
+@pytest.mark.parametrize("how", ["shell", "no secret", "flag"])
+def test_variables_that_were_only_inherited_are_no_launch(collconf, how):
+    inherited = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "COLLCONF_JOIN_SECONDS": "1"}
+    inherited |= {} if how == "no secret" else {"COLLCONF_SECRET": SECRET, "COLLCONF_ADDRESS": "127.0.0.1:0"}
+    arguments = ["run", f"--case={PASSES}", *["--local"] * (how == "flag")]
+    if how == "shell":
+        typed, collconf.command = shlex.join([*collconf.command, *arguments]), ["bash", "--norc", "-i"]
+        shell = collconf.start(env=inherited, stdin=subprocess.PIPE, start_new_session=True)
+        run = collconf.finish(shell, f"{typed}\n".encode())
+    else:
+        run = collconf(*arguments, env=inherited)
+    assert run.code == 0 and list(run.cases) == [PASSES]
+    assert ("on this machine alone" in run.output) == (how != "flag")

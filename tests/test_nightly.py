@@ -148,3 +148,16 @@ def test_nights_that_were_kept_without_a_baseline_add_up_to_one(job):
     assert job(a="unsupported", b="unsupported") == 1
     assert "Lost support (2)" in job.summary
     assert job(a="pass", b="pass") == 0
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_night_that_is_out_of_time_ends_in_order_and_the_next_goes_on(collconf, workers):
+    cases = [f"allreduce/sum-float32-n{size}/cpu/w2" for size in range(1, 9)]
+    arguments = "nightly", "--nights=nights", f"-n{workers}", "--time-budget=1ms", f"--case={','.join(cases)}"
+    first = collconf(*arguments)
+    done, end = list(first.cases), first.lines[-1]
+    left = [case for case in cases if case not in done]
+    assert (first.code, end["status"], len(done)) == (0, "out of time", max(workers, 1))
+    assert f"{len(left)} cases left" in first.output and end["start_at"] == f"{left[0]}@gloo"
+    second = collconf(*arguments)
+    assert second.code == 0 and left[0] in second.cases and cases[0] not in second.cases

@@ -133,7 +133,9 @@ def test_the_script_fails_exactly_when_the_case_does(gloo, tmp_path, case_id):
 def test_a_script_shows_an_advisory(gloo, tmp_path, case_id, clause):
     record, script = run_script(gloo, case_id, tmp_path)
     assert record.verdict == "pass" and clause in record.advisories
-    assert script.returncode == 1 and ("  actual   " in script.stdout or "Timed out" in script.stderr)
+    # The receiver of a dropped message times out, and its peer may be the first to report that it has gone.
+    lost = clause == "async.dropped" and re.search("Timed out|Connection (closed|reset)", script.stderr)
+    assert script.returncode == 1 and ("  actual   " in script.stdout or lost), script.stderr
 
 
 def test_a_case_that_no_script_can_show_says_so(gloo, tmp_path):

@@ -14,6 +14,9 @@ jobs:
     # Debian's Chromium is an ordinary package, where Ubuntu's is a snap.
     container: python:3.11-bookworm
     timeout-minutes: 90
+    env:
+      # PyPI's torch brings several GB of CUDA into each environment, which a hosted runner's disk cannot hold.
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
         with:
@@ -26,5 +29,5 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: reports
+          name: reports-${{ github.run_attempt }}
           path: conformance-report

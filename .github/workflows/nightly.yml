@@ -19,6 +19,7 @@ jobs:
       contents: read
     outputs:
       page: ${{ steps.page.outcome }}
+      attempt: ${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -28,7 +29,7 @@ jobs:
           path: nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nights-
-      - run: ./toxw -e gpu
+      - run: ./toxw -e gpu -- --nights nights --time-budget 10h
       - name: Write the job summary
         if: ${{ always() && hashFiles('conformance-report/job-summary.md') != '' }}
         run: cat conformance-report/job-summary.md >> "$GITHUB_STEP_SUMMARY"
@@ -40,12 +41,14 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: ${{ always() }}
         with:
-          name: report
+          name: report-${{ github.run_attempt }}
           path: conformance-report
       - id: page
         uses: actions/upload-pages-artifact@v3
         if: ${{ always() && hashFiles('conformance-report/index.html') != '' }}
         with:
+          # An artifact's name can be used only once in a run, whatever the attempt.
+          name: pages-${{ github.run_attempt }}
           path: conformance-report
 
   publish:
@@ -61,3 +64,5 @@ jobs:
     steps:
       - id: deploy
         uses: actions/deploy-pages@v4
+        with:
+          artifact_name: pages-${{ needs.run.outputs.attempt }}

@@ -43,7 +43,10 @@ def compose(inner: Capabilities, outer: Capabilities) -> Capabilities:
         supports=tuple(supports),
         # What a level refuses for its data; the rest of its refusals are about calls that are not made.
         refuses=tuple(rule for level in levels for rule in level.refuses if rule.dtype != ANY),
-        promises=("recreate",) if all("recreate" in level.promises for level in levels) else (),
+        promises=(
+            "every_form",
+            *(("recreate",) if all("recreate" in level.promises for level in levels) else ()),
+        ),
         devices=_shared_devices(inner.devices, outer.devices),
         exclusive_devices=any(level.exclusive_devices for level in levels),
         fault_model="raises" if reports_faults else "none",

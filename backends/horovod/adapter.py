@@ -61,7 +61,7 @@ class Horovod(Adapter):
             Refusal(op=("allreduce",), api=("object",)),
             Refusal(op=("allgather",), api=("object",), scope=("sub",)),
         ),
-        promises=("async", "concurrent_groups", "recreate"),
+        promises=("async", "concurrent_groups", "recreate", "every_form"),
         group_order="sorted",
         # Horovod's own tests expect both factors. They cancel in an allgather of a reducescatter.
         averaged_gradients=("allgather", "broadcast"),

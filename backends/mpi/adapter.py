@@ -90,7 +90,7 @@ class Mpi(Adapter):
             Refusal(op=("reduce_scatter",), form=("inplace",)),
             Refusal(dtype=("complex32",)),
         ),
-        promises=("async", "tags", "any_source", "concurrent_groups"),
+        promises=("async", "tags", "any_source", "concurrent_groups", "every_form"),
         fault_model="ends_job",
         slow_start=True,
         # A non-member holds COMM_NULL, and MPI calls its use erroneous.

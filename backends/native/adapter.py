@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ _WEIGHTS = ("weights",) if "weights_only" in inspect.signature(dist.all_gather_o
 #: Spelled out, because an adapter must have the method of each call that it names.
 _OPS = (*MIXED_OPS, "data_parallel")
 _FORMS, _APIS = AXES["form"].values, ("plain", "object", "functional", "autograd", "autograd_functional")
-_OTHER_APIS = Support(
+OTHER_APIS = Support(
     _OPS,
     _FORMS,
     _APIS,
@@ -39,7 +38,7 @@ _OTHER_APIS = Support(
 )
 #: What frameworks do around a call. A coalescing block is not here: torch refuses some mixtures of members.
 _HANDLING = Support(form=ANY, api=("plain", "functional"), mode=ANY, context=ANY, views=ANY)
-_NOT_IN_TORCH = (
+NOT_IN_TORCH = (
     Refusal(api=("autograd_local",)),
     Refusal(op=("allreduce",), api=("object",)),
     Refusal(op=("allgather",), form=("ragged",), api=("autograd",)),
@@ -57,7 +56,15 @@ class C10d(Adapter):
     library = "torch"
     known_failures: Path | tuple[Path, ...] = KNOWN / "torch.toml"
     capabilities = Capabilities(
-        promises=("async", "tags", "any_source", "concurrent_groups", "isolated_groups", "recreate"),
+        promises=(
+            "async",
+            "tags",
+            "any_source",
+            "concurrent_groups",
+            "isolated_groups",
+            "recreate",
+            "every_form",
+        ),
         devices=ANY,
         group_order="sorted",
         fault_model="raises",
@@ -100,8 +107,13 @@ class C10d(Adapter):
             rank=rendezvous.rank,
             world_size=rendezvous.world_size,
             timeout=rendezvous.timeout,
+            **self._binding(rendezvous),
         )
         return NativeGroup(dist.group.WORLD)
+
+    def _binding(self, rendezvous: Rendezvous) -> dict[str, Any]:
+        """Further arguments of `init_process_group`."""
+        return {}
 
     def disconnect(self) -> None:
         if dist.is_initialized():
@@ -172,12 +184,12 @@ class Gloo(C10d):
             contiguous(INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS)),
             contiguous(("bool",), COMMON_OPERATORS),
             contiguous(COMPLEX, ("sum", "avg")),
-            _OTHER_APIS,
+            OTHER_APIS,
             _HANDLING,
             Support(scope=("split",)),
         ),
         refuses=(
-            *_NOT_IN_TORCH,
+            *NOT_IN_TORCH,
             Refusal(op=("allgather",), form=("single",), api=("autograd",)),
             Refusal(op=("gather",), dtype=COMPLEX),
             Refusal(form=("into",)),
@@ -187,37 +199,3 @@ class Gloo(C10d):
         group_order="sorted",
         fault_model="raises",
     )
-
-
-class Nccl(C10d):
-    parameter = ""
-    backend = "nccl"
-    known_failures = ()
-    install = "install a CUDA build of torch"
-    settings = ("NCCL_*", "TORCH_NCCL_*", "TORCH_DISTRIBUTED_DEBUG")
-    capabilities = Capabilities(
-        supports=(
-            contiguous(FLOATS, (*COMMON_OPERATORS, "avg")),
-            contiguous(INTEGERS, COMMON_OPERATORS),
-            _OTHER_APIS,
-        ),
-        refuses=(
-            *_NOT_IN_TORCH,
-            Refusal(op=("allgather",), form=("coalesced",)),
-            Refusal(form=("monitored", "hightags")),
-        ),
-        promises=("async", "recreate"),
-        devices=("cuda",),
-        exclusive_devices=True,
-        group_order="sorted",
-        fault_model="raises",
-        shortest_timeout=10.0,
-        slow_start=True,
-    )
-
-    def connect(self, rendezvous: Rendezvous) -> Group:
-        # By default torch's watchdog ends the process at a timeout. Blocking wait raises in the caller
-        # instead, but makes every wait block the host, so only the cases that inject faults get it.
-        if rendezvous.timeout.total_seconds() < 300:
-            os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "1"
-        return super().connect(rendezvous)

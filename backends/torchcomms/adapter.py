@@ -35,7 +35,7 @@ class TorchComms(Adapter):
             # Its list form of all_to_all wants tensors of one size.
             Refusal(op=("alltoall",), form=("ragged",)),
         ),
-        promises=("async", "concurrent_groups", "isolated_groups", "recreate"),
+        promises=("async", "concurrent_groups", "isolated_groups", "recreate", "every_form"),
         devices=("cpu", "cuda"),
         fault_model="raises",
         reconfigure="handles",

@@ -107,3 +107,10 @@ class SwallowingGroup(TorchFTGroup):
     def error(self) -> BaseException | None:
         error: BaseException | None = self.pg.error()
         return error
+
+
+class NcclGroup(TorchFTGroup):
+    def error(self) -> BaseException | None:
+        """All that torchft records is `aborted`, which its timer does at the timeout."""
+        error = self.pg.errored()
+        return None if error is None else ConnectionAbortedError(f"errored() gives {error!r}")

@@ -130,7 +130,7 @@ class Managed(TorchFT):
             # The Manager averages only what `torch.is_floating_point`.
             Refusal(op=("allreduce",), form=("plain",), dtype=COMPLEX, operator=("avg",)),
         ),
-        promises=("async", "tags", "recreate"),
+        promises=("async", "tags", "recreate", "every_form"),
         fault_model="swallows",
     )
 

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from backends import native
 from backends.interfaces import keep_on_loopback
-from backends.torchft.calls import SwallowingGroup, TorchFTGroup
+from backends.native.nccl import pose_as_own_host, with_nccl_details
+from backends.torchft.calls import NcclGroup, SwallowingGroup, TorchFTGroup
 from backends.torchft.declared import GLOO_CALLS, NCCL_CALLS, over, refused_by
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous
 
@@ -118,7 +119,7 @@ class Gloo(_WithSubgroups):
     capabilities = Capabilities(
         supports=over(native.Gloo.capabilities, GLOO_CALLS, ANY),
         refuses=refused_by(native.Gloo.capabilities),
-        promises=("async", "tags", "concurrent_groups", "isolated_groups", "recreate"),
+        promises=("async", "tags", "concurrent_groups", "isolated_groups", "recreate", "every_form"),
         devices=("cpu", "cuda"),
         fault_model="raises",
         reconfigure="address",
@@ -127,17 +128,25 @@ class Gloo(_WithSubgroups):
 
 class Nccl(_WithSubgroups):
     class_name = "ProcessGroupNCCL"
+    group_type = NcclGroup
     capabilities = replace(
         native.Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, ANY),
         refuses=refused_by(native.Nccl.capabilities),
+        promises=("async", "recreate", "every_form"),
         group_order="given",
+        # Its wait only orders streams. A timer aborts the communicator, and `errored` then tells.
+        fault_model="swallows",
         reconfigure="address",
     )
 
     def describe(self) -> Library:
         native.Nccl().describe()
-        return super().describe()
+        return with_nccl_details(super().describe())
+
+    def prepare(self, rendezvous: Rendezvous) -> Group:
+        pose_as_own_host(rendezvous)
+        return super().prepare(rendezvous)
 
 
 class Swallowing(Gloo):
@@ -170,7 +179,7 @@ class BabyGloo(_Baby):
     capabilities = Capabilities(
         supports=over(native.Gloo.capabilities, GLOO_CALLS, _WORLD),
         refuses=(*Gloo.capabilities.refuses, *_NOT_IN_A_CHILD),
-        promises=("async", "tags", "recreate"),
+        promises=("async", "tags", "recreate", "every_form"),
         fault_model="raises",
         reconfigure="address",
         shortest_timeout=20.0,
@@ -185,8 +194,13 @@ class BabyNccl(_Baby):
         Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, _WORLD),
         refuses=(*Nccl.capabilities.refuses, *_NOT_IN_A_CHILD),
+        fault_model="raises",
         shortest_timeout=30.0,
     )
+
+    def prepare(self, rendezvous: Rendezvous) -> Group:
+        pose_as_own_host(rendezvous)
+        return super().prepare(rendezvous)
 
     def describe(self) -> Library:
         return Nccl().describe()

@@ -4,6 +4,7 @@ Calls are tried whether or not they are declared. Declared but refused is an `er
 is `unsupported`; undeclared but right is a `pass` with a note.
 """
 
+import difflib
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec import Struct
 
-from conformance.spec.axes import AXES, DECLARABLE
+from conformance.spec.axes import AXES, DECLARABLE, is_declarable
 from conformance.spec.collectives import CORE
+from conformance.spec.dtypes import DTYPES
 
 ANY = ("*",)
 
@@ -24,6 +26,9 @@ Promise = Literal[
     "concurrent_groups",  # several threads may drive a group each
     "isolated_groups",  # a group that does not contain a fault's victim keeps working
     "recreate",  # after a fault, `disconnect` and `connect` form a new world in the same processes
+    "every_form",  # the adapter passes every form on as it is, so undeclared ones may be tried too
+    "graphs",  # calls can be captured in a graph of the accelerator
+    "lazy_connect",  # `connect` honours `Rendezvous.lazy`
 ]
 
 
@@ -34,29 +39,35 @@ _NAMES = tuple(dict.fromkeys((*_FIRST, *DECLARABLE)))
 if TYPE_CHECKING:
 
     class _Plainest(Struct, frozen=True):
-        def __init__(self, *values: tuple[str, ...], **axes: tuple[str, ...]) -> None: ...
+        def __init__(self, *values: tuple[str, ...], **axes: tuple[str | int, ...]) -> None: ...
         def __getattr__(self, axis: str) -> tuple[str, ...]: ...
 
     _Every = _Plainest
 else:
-    _PLAINEST = {name: (AXES[name].default,) for name in _NAMES} | {"op": CORE, "values": ANY}
+    _PLAINEST = {name: (AXES[name].default,) for name in _NAMES} | {"op": CORE}
+    _PLAINEST |= dict.fromkeys(("values", "peers", "world_size"), ANY)
     _rule = partial(msgspec.defstruct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
-    _Plainest = _rule("_Plainest", [(name, tuple[str, ...], _PLAINEST[name]) for name in _NAMES])
-    _Every = _rule("_Every", [(name, tuple[str, ...], ANY) for name in _NAMES])
+    _Plainest = _rule("_Plainest", [(name, tuple[str | int, ...], _PLAINEST[name]) for name in _NAMES])
+    _Every = _rule("_Every", [(name, tuple[str | int, ...], ANY) for name in _NAMES])
+
+
+def _among(value: str | None, values: tuple[str, ...]) -> bool:
+    """A world size may be declared as a number."""
+    return value in values or (value is not None and value.isdigit() and int(value) in values)  # type: ignore[comparison-overlap]
 
 
 class Support(_Plainest, frozen=True):
     """Every combination of these values works. Each argument is an axis, with a tuple of its values.
 
     An axis that is left out has only its plainest value, except that `op` has the six core collectives and
-    `values` has all. docs/adapters.md lists the axes.
+    `values`, `peers` and `world_size` have all. docs/adapters.md lists the axes.
     """
 
     def matches(self, signature: Mapping[str, str]) -> bool:
         """An axis that the call does not have, such as a broadcast's operator, does not matter."""
         given = ((axis, signature[axis], getattr(self, axis)) for axis in _NAMES if axis in signature)
         return all(
-            value in values or ("*" in values and value not in AXES[axis].added)
+            _among(value, values) or ("*" in values and value not in AXES[axis].added)
             for axis, value, values in given
         )
 
@@ -67,7 +78,7 @@ class Refusal(_Every, frozen=True):
     def matches(self, signature: Mapping[str, str]) -> bool:
         """A refusal of some operators says nothing about a call that has none."""
         named = (axis for axis in _NAMES if "*" not in getattr(self, axis))
-        return all(signature.get(axis) in getattr(self, axis) for axis in named)
+        return all(_among(signature.get(axis), getattr(self, axis)) for axis in named)
 
 
 class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -98,6 +109,20 @@ class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     non_members_may_call: bool = True
     #: Once the world is shut down, each process is a world of one.
     serial_after_shutdown: bool = False
+    #: Reductions whose result is documented to have another dtype: the operator, the inputs' dtype, the result's.
+    result_dtypes: tuple[tuple[str, str, str], ...] = ()
+    #: What carries the data between ranks that `--share-devices` has put on one exclusive device. Empty if the
+    #: adapter cannot run so.
+    shared_transport: str = ""
+
+    def result_dtype(self, operator: str, dtype: str) -> str:
+        return next((result for *call, result in self.result_dtypes if call == [operator, dtype]), dtype)
+
+    def knows_form(self, op: str, form: str) -> bool:
+        """Whether the adapter was written with this form in mind."""
+        return "every_form" in self.promises or any(
+            {op, "*"} & set(rule.op) and {form, "*"} & set(rule.form) for rule in self.supports
+        )
 
     def gradient_scale(self, op: str, size: int) -> float:
         return 1 / size if op in self.averaged_gradients else size if op in self.multiplied_gradients else 1
@@ -121,3 +146,33 @@ class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     def declares(self, signature: Mapping[str, str]) -> bool:
         return any(rule.matches(signature) for rule in self.supports) and not self.refused(signature)
+
+
+def why_malformed(capabilities: object) -> str:
+    """What is wrong with a declaration that an adapter has written in Python, or an empty string."""
+    if not isinstance(capabilities, Capabilities):
+        return f"it is a {type(capabilities).__name__}; write Capabilities(supports=(Support(...),))"
+    try:
+        checked = msgspec.convert(msgspec.to_builtins(capabilities), Capabilities)
+    except (msgspec.ValidationError, TypeError) as error:
+        hint = "; a tuple of one needs a comma, as in (x,)" if "Expected `array`" in str(error) else ""
+        return str(error).replace("$.", "") + hint
+    for name in (dtype for _, *dtypes in checked.result_dtypes for dtype in dtypes if dtype not in DTYPES):
+        return f"result_dtypes names {name!r}, which is none of {', '.join(DTYPES)}"
+    return ""
+
+
+def unknown_values(capabilities: Capabilities) -> list[str]:
+    """The declared values that no case has, such as a misspelt dtype. They declare nothing."""
+    rules = (*capabilities.supports, *capabilities.refuses)
+    pairs = dict.fromkeys(
+        (axis, str(value)) for rule in rules for axis in _NAMES for value in getattr(rule, axis)
+    )
+    return [
+        f"{axis} {value!r}"
+        + "".join(
+            f" (did you mean {near}?)" for near in difflib.get_close_matches(value, DECLARABLE[axis], 1)
+        )
+        for axis, value in pairs
+        if value != "*" and not is_declarable(axis, value)
+    ]

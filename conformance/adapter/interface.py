@@ -48,6 +48,10 @@ class Rendezvous:
     handles: list[str] | set[str] = field(default_factory=list)
     #: `Adapter.reconfigure` will be called on this world.
     reconfigurable: bool = False
+    #: Under the promise `lazy_connect`: leave connecting to the first call. Otherwise connect now.
+    lazy: bool = False
+    #: Several ranks of this world are on one device, although the adapter declares `exclusive_devices`.
+    shared_device: bool = False
 
     def store(self) -> Store:
         """An empty store shared by this world's ranks. Needs the default `open_rendezvous`."""
@@ -165,7 +169,9 @@ class Group:
     - `scan`, `exscan`: one input, one output. Rank 0 of an `exscan` has no output.
     - `allgather_single_coalesced`, `reduce_scatter_single_coalesced`: several such pairs.
     - `allgather_coalesced`: k inputs, and k outputs for rank 0, then k for rank 1, and so on.
-    - `send`, `recv`, `sendrecv_batched`, `barrier`. From any source, `recv` returns the sender's local rank.
+    - `send`, `recv`, `sendrecv_batched`, `barrier`.
+
+    From any source, `recv` returns the sender's local rank; or that and the tensor, as a pair.
 
     Only the root has the per-rank list of `gather` and `scatter`, and an output in `reduce`. A method fills
     `request.outputs` and returns None; or, if the library allocates results itself, returns them as a tensor
@@ -333,6 +339,10 @@ class Adapter:
 
         The keys are the methods of `Group`, and a few more; `backends.native_script` has them all.
         """
+        return {}
+
+    def sweeps(self) -> dict[str, dict[str, dict[str, str]]]:
+        """For `--sweep NAME`: by that name, the label of each column, and its environment variables."""
         return {}
 
     def is_disconnection(self, error: BaseException) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,9 @@ def run(context: click.Context) -> None:
     require_linux()
     from conformance.pool.cluster import launched_run
 
-    sys.exit(launched_run(lambda: _pytest([arg for arg in context.args if arg != "--"])))
+    sys.exit(
+        launched_run(lambda: _pytest([arg for arg in context.args if arg != "--"]), "--local" in context.args)
+    )
 
 
 @collconf.command(context_settings={"ignore_unknown_options": True})
@@ -73,13 +76,15 @@ def nightly(nights: Path, accept: bool, arguments: tuple[str, ...]) -> None:
     """Run the nightly profile, compare it with the earlier nights, and report the trend.
 
     It exits like `run`, and with 1 also on a regression, every night until that is fixed or accepted.
+    With --time-budget, the next night starts where this one had to stop.
     """
     require_linux()
-    from conformance.cli.nightly import night
+    from conformance.cli.nightly import night, where_to_resume
     from conformance.pool.cluster import launched_run
 
-    given = ["--profile=nightly", *arguments]
-    sys.exit(launched_run(lambda: night(lambda: _pytest(given), _report_directory(given), nights, accept)))
+    given = ["--profile=nightly", f"--start-at={where_to_resume(nights)}", *arguments]
+    tonight = partial(night, lambda: _pytest(given), _report_directory(given), nights, accept)
+    sys.exit(launched_run(tonight, "--local" in given))
 
 
 def _report_directory(arguments: list[str]) -> Path:

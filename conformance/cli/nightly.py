@@ -14,6 +14,7 @@ from conformance.record.results_file import check_directory
 from reports.analysis.baseline import Baseline, advanced
 from reports.analysis.changes import compare
 from reports.reading.files import ResultsError, Run, read
+from reports.records import EndRecord
 from reports.rendering.publish import publish_diff, publish_runs, write_whole
 from reports.text import printable
 
@@ -21,6 +22,12 @@ from reports.text import printable
 NIGHTS = 14
 _NIGHT_FILES = "night-*.jsonl.gz"
 _BASELINE = "baseline.jsonl.gz"
+_RESUME = "start-at.txt"
+
+
+def where_to_resume(nights: Path) -> str:
+    path = nights / _RESUME
+    return path.read_text(errors="replace").strip() if path.is_file() else ""
 
 
 def night(run: Callable[[], int], directory: Path, nights: Path, accept: bool = False) -> int:
@@ -50,7 +57,7 @@ def night(run: Callable[[], int], directory: Path, nights: Path, accept: bool = 
     code = code or int(changes.fails)
 
     if code in (0, 1):
-        _keep(nights, results, advanced(baseline, tonight, accept=accept))
+        _keep(nights, results, advanced(baseline, tonight, accept=accept), tonight[-1].end)
     publish_diff(changes, directory / "diff.md", directory / "diff.html", keep=[results])
     publish_runs([*earlier[-(NIGHTS - 1) :], *tonight], directory, keep=[results], changes=changes)
     summary.write_bytes(b"\n".join((directory / name).read_bytes() for name in ("diff.md", "summary.md")))
@@ -76,11 +83,14 @@ def _baseline(path: Path, earlier: list[Run], warnings: list[str]) -> Baseline:
     return advanced({}, stored or earlier)
 
 
-def _keep(nights: Path, results: Path, baseline: Baseline) -> None:
+def _keep(nights: Path, results: Path, baseline: Baseline, end: EndRecord | None) -> None:
     kept = nights / f"night-{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}.jsonl.gz"
     records = [record for run in baseline.values() for record in (run.header, *run.cases, run.end)]
     try:
         write_whole(kept, gzip.compress(results.read_bytes()))
+        # A night that ran all of a few chosen cases says nothing about where the others stand.
+        if end and end.start_at:
+            write_whole(nights / _RESUME, f"{end.start_at}\n".encode())
         if records:
             write_whole(nights / _BASELINE, gzip.compress(msgspec.json.Encoder().encode_lines(records)))
         for path in sorted(nights.glob(_NIGHT_FILES))[:-NIGHTS]:

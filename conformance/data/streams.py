@@ -90,3 +90,9 @@ def input_streams(call: Call, size: int, key: Key) -> Streams:
 def upstream_streams(call: Call, size: int, key: Key) -> Streams:
     """The gradients that backward starts from. A rank's outputs take its stream from the start, in order."""
     return _streams((*key, 1), DTYPES[call.dtype], "sum", "small", size, _period(call, size, call.upstream))
+
+
+def converted(streams: Streams, dtype: DType) -> Streams:
+    """The same numbers in another dtype. They may be rounded on the way, so no sum of them is exact."""
+    bits = encode(decode(streams.bits, streams.dtype), dtype)
+    return Streams(dtype, streams.operator, "random" if dtype.kind == "float" else streams.values, bits)

@@ -83,19 +83,22 @@ def _floats(streams: Streams, columns: Array, actual: Array) -> tuple[Array, dic
     return ~right, excuses
 
 
+def overflows(streams: Streams) -> Array:
+    """For one period of a reduction of integers: where it may overflow, in some order."""
+    numbers, limits = decode(streams.bits, streams.dtype).astype(object), np.iinfo(streams.dtype.name)
+    if streams.operator == "product":
+        return np.asarray(np.maximum(abs(numbers), 1).prod(axis=0) > limits.max, bool)
+    rises, falls = np.maximum(numbers, 0).sum(axis=0), np.minimum(numbers, 0).sum(axis=0)
+    return np.asarray((rises > limits.max) | (falls < limits.min), bool)
+
+
 def _integers(streams: Streams, columns: Array, expected: Array, actual: Array) -> dict[str, Array]:
     if streams.values in ("exact", "zeros") or streams.operator in ("min", "max"):
         return {}
     numbers = decode(streams.bits, streams.dtype).astype(object)
-    limits = np.iinfo(streams.dtype.name)
     excuses = {}
     if streams.values == "random":
-        if streams.operator == "product":
-            overflows = np.maximum(abs(numbers), 1).prod(axis=0) > limits.max
-        else:
-            rises, falls = np.maximum(numbers, 0).sum(axis=0), np.minimum(numbers, 0).sum(axis=0)
-            overflows = (rises > limits.max) | (falls < limits.min)
-        excuses["values.integer_overflow"] = overflows.astype(bool)[columns]
+        excuses["values.integer_overflow"] = overflows(streams)[columns]
     if streams.operator == "avg":
         got, wanted = (decode(bits, streams.dtype).astype(object) for bits in (actual, expected))
         # Each rank may round its own share.

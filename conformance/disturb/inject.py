@@ -88,14 +88,34 @@ def _filter(injection: Injection, drop: bool) -> None:
             raise CannotRunHere(f"this machine cannot partition ({error}); try it under `unshare -Urn`")
 
 
-def _partition(injection: Injection) -> None:
-    theirs = _connections(injection.pool, injection.others)
-    for local, remote in _connections(injection.pool, injection.victims):
+def _find_connections(injection: Injection) -> None:
+    pool = injection.pool
+    hosts = {pool.processes[process].session for process in (*injection.victims, *injection.others)}
+    direct = pool.device != "cpu" and pool.target.capabilities.exclusive_devices and not pool.shares_devices
+    if direct and len(hosts) < len(pool.processes):
+        raise CannotRunHere(
+            "within one host, data goes from device to device, and not through a socket that could be cut"
+        )
+    theirs = _connections(pool, injection.others)
+    for local, remote in _connections(pool, injection.victims):
         if (remote, local) in theirs:
             injection.cut += [(local, remote), (remote, local)]
     if not injection.cut:
         raise CannotRunHere("the ranks have no TCP connections to each other that could be cut")
+
+
+def _partition(injection: Injection) -> None:
+    _find_connections(injection)
     _filter(injection, drop=True)
+
+
+def _reset(injection: Injection) -> None:
+    _find_connections(injection)
+    for session, names in injection.pool.by_session(injection.victims).items():
+        if error := session.ask(m.ResetSockets(list(names), injection.cut)).error:
+            raise CannotRunHere(
+                f"this machine cannot reset a connection ({error}); try it under `unshare -Urn`"
+            )
 
 
 def _lose_store(injection: Injection) -> None:
@@ -120,6 +140,7 @@ ACTIONS: dict[str, Callable[[Injection], None]] = {
     "abort": partial(_withdraw, what="abort"),
     "disconnect": partial(_withdraw, what="disconnect"),
     "partition": _partition,
+    "reset": _reset,
     "heal": partial(_filter, drop=False),
     "kill_store": _lose_store,
 }

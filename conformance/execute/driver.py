@@ -268,7 +268,8 @@ class Driver:
             placed = self.pool.processes[process]
             place = form.processes.index(process), len(form.processes), address, self.deadlines.timeout
             where = placed.device, placed.session.node.host, process
-            return m.Join(how, step, *place, *where, self.uuid, handles, form.ordered, reconfigurable)
+            ways = form.ordered, reconfigurable, form.lazy, self.pool.shares_devices
+            return m.Join(how, step, *place, *where, self.uuid, handles, *ways)
 
         phase = self._perform(how, processes, command, step, step)
         self.holding.update(phase.answers)

@@ -1,6 +1,7 @@
 """Whether a case is tried at all."""
 
 from conformance.adapter.capabilities import Capabilities
+from conformance.generate.calls import form_of
 from conformance.generate.signatures import largest_buffer, promises_of
 from conformance.pool.placement import slots_of
 from conformance.pool.target import Target
@@ -20,18 +21,26 @@ def process_count(case: Case) -> int:
     )
 
 
-def unpromised(call: Call, capabilities: Capabilities) -> list[str]:
-    return sorted(promises_of(call) - set(capabilities.promises))
+def not_for_this_adapter(call: Call, capabilities: Capabilities) -> str:
+    """Why a call is never handed to this adapter, or an empty string."""
+    if missing := sorted(promises_of(call) - set(capabilities.promises)):
+        return f"the adapter does not promise {', '.join(missing)}"
+    if (form := form_of(call).needs) and not capabilities.knows_form(call.op, form):
+        return f"the adapter does not declare the form {form} of {call.op}"
+    return ""
 
 
 def not_offered(case: Case, capabilities: Capabilities) -> str:
     """Why the library cannot be asked for this case, or an empty string."""
-    needed = [
-        name for call in set(case.calls) if not call.optional for name in unpromised(call, capabilities)
-    ]
+    for call in dict.fromkeys(case.calls):
+        if not call.optional and (reason := not_for_this_adapter(call, capabilities)):
+            return reason
+    needed = []
     if len({call.thread for call in case.calls} - {0}) > 1:
         needed.append("concurrent_groups")
     forms = [step for step in case.steps if isinstance(step, FormWorld)]
+    if any(form.lazy for form in forms):
+        needed.append("lazy_connect")
     if any(form.style == "recreate" for form in forms[1:]):
         needed.append("recreate")
     if missing := sorted(set(needed) - set(capabilities.promises)):
@@ -58,10 +67,10 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
     return ""
 
 
-def not_possible(case: Case, target: Target) -> str:
+def not_possible(case: Case, target: Target, share_devices: bool = False) -> str:
     """Why these machines cannot run this case, or an empty string."""
     processes, size = process_count(case), largest_buffer(case)
-    exclusive = case.device != "cpu" and target.capabilities.exclusive_devices
+    exclusive = case.device != "cpu" and target.capabilities.exclusive_devices and not share_devices
     if exclusive and processes > (cards := len(slots_of(target.nodes, case.device))):
         return f"it needs {processes} {case.device} devices, and there are {cards}"
     needed = -(-processes // len(target.nodes)) * (RANK_BYTES + COPIES * size)

@@ -1,23 +1,19 @@
 """Running one case to its verdict: check that it can run, probe its calls, try it, and perhaps try again."""
 
-import contextlib
 from collections import Counter
 
 from conformance.execute.eligibility import not_offered, not_possible
 from conformance.execute.probing import Prober
 from conformance.execute.refusals import Refusals
 from conformance.execute.retry import after_retry, should_retry
-from conformance.execute.warm_ranks import Result, WarmRanks
+from conformance.execute.warm_ranks import LARGE, Result, WarmRanks
 from conformance.generate.signatures import largest_buffer
 from conformance.judge.judgement import Judgement
 from conformance.known.failures import KnownFailures
 from conformance.options import Options
-from conformance.pool.placement import locked
 from conformance.pool.target import Target
 from conformance.spec.case import Case
 
-#: Workers take turns on cases with a buffer of this size.
-LARGE = 8 * 2**20
 #: How often a fault is injected before a case in which it keeps missing its moment is skipped.
 FAULT_ATTEMPTS = 4
 #: How many failures of one collective and clause are retried only to learn whether they repeat.
@@ -27,10 +23,10 @@ RETRIES = 5
 class Executor:
     def __init__(self, target: Target, options: Options, large_lock: str = "") -> None:
         """`large_lock` is the file that workers lock while they run a large case."""
-        self.target, self.options, self.large_lock = target, options, large_lock
+        self.target, self.options = target, options
         self.capabilities = target.capabilities
         self.known = KnownFailures(target.known)
-        self.ranks = WarmRanks(target, options, self.known)
+        self.ranks = WarmRanks(target, options, self.known, large_lock)
         self._prober = Prober(self.ranks, self._try)
         self._refusals = Refusals(self.ranks)
         self._retries: Counter[tuple[str, str]] = Counter()
@@ -42,23 +38,24 @@ class Executor:
         """With `short_deadline`, a hang is believed after a few seconds, and nothing is retried."""
         if reason := not_offered(case, self.capabilities):
             return Result(case, Judgement(refusal=reason))
-        if reason := not_possible(case, self.target):
+        if reason := not_possible(case, self.target, self.options.share_devices):
             return Result(case, Judgement(skipped=reason))
         self.ranks.import_for([case])
         result = self._prober.probe(case, seed) if len(case.steps) > 1 else Result(case, Judgement())
         if result.judgement.refusal:
             return result
         in_trials = result.judgement.problems + result.judgement.advisories
-        large = self.large_lock and largest_buffer(result.case) >= LARGE
-        with locked(self.large_lock) if large else contextlib.nullcontext():
-            result = self._try(result.case, seed, short_deadline)
+        result = self._try(result.case, seed, short_deadline)
         result.judgement.add(in_trials)
         return result
 
     def begin(self, case: Case, seed: int) -> None:
         """Let warm ranks start on the next case, if it is one small call, while the last one is recorded."""
         small = len(case.steps) == 1 and case.calls and largest_buffer(case) < LARGE
-        if small and not (not_offered(case, self.capabilities) or not_possible(case, self.target)):
+        if small and not (
+            not_offered(case, self.capabilities)
+            or not_possible(case, self.target, self.options.share_devices)
+        ):
             self.ranks.begin(case, seed)
 
     def _try(self, case: Case, seed: int, short_deadline: bool = False) -> Result:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from conformance.execute.eligibility import unpromised
+from conformance.execute.eligibility import not_for_this_adapter
 from conformance.execute.warm_ranks import Result, WarmRanks
 from conformance.generate.buffers import without
 from conformance.generate.calls import form_of
@@ -45,8 +45,8 @@ class Prober:
 
     def _without_trial(self, call: Call, case: Case) -> str | None:
         """Why the call is refused; an empty string if it is not; None if only a trial can tell."""
-        if missing := unpromised(call, self.capabilities):
-            return f"the adapter does not promise {', '.join(missing)}"
+        if reason := not_for_this_adapter(call, self.capabilities):
+            return reason
         if entry := self.known.not_run(case, call):
             return entry.reason
         axes = signature(case, call)

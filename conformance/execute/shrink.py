@@ -9,8 +9,8 @@ from conformance.execute.executor import Executor
 from conformance.execute.warm_ranks import Result
 from conformance.generate.buffers import without
 from conformance.generate.ids import call_words
-from conformance.judge.at_risk import step_at
-from conformance.judge.judgement import Problem
+from conformance.judge.at_risk import step_index
+from conformance.judge.judgement import Problem, seen_in
 from conformance.spec.axes import Call
 from conformance.spec.case import NO_OP, Case, Pause
 from reports.text import listing
@@ -33,12 +33,20 @@ def shrink(executor: Executor, result: Result, problem: Problem, seed: int) -> C
     """
     deadline = time.monotonic() + SECONDS * executor.options.timeout_scale
     culprit = step_index(result.case, problem.step)
+    said = {each.text for each in result.judgement.problems}
 
     def still_fails(candidate: Case) -> bool:
         executor.ranks.replace()
         again = executor.ranks.attempt(candidate, seed, short_deadline=True)
         found = executor.known.unexcused(candidate, again.judgement)
-        return any(each[:2] == problem[:2] and step_index(candidate, each.step) == culprit for each in found)
+        same = [
+            each for each in found if each[:2] == problem[:2] and step_index(candidate, each.step) == culprit
+        ]
+        # Under the short deadline a hang proves nothing. Other wrong data, or a crash, is evidence of its own.
+        others = (each for each in found if each.verdict in ("fail", "crash") and each.text not in said)
+        result.judgement.add(seen_in(candidate, "a rerun while shrinking", [] if same else others))
+        said.update(each.text for each in found)
+        return bool(same)
 
     case = result.case
     if not still_fails(case):
@@ -60,12 +68,6 @@ def shrink(executor: Executor, result: Result, problem: Problem, seed: int) -> C
             pending += part[: len(part) // 2], part[len(part) // 2 :]
     last = max(index for index, step in enumerate(case.steps) if step != NO_OP)
     return replace(case, steps=case.steps[: last + 1])
-
-
-def step_index(case: Case, index: int) -> int:
-    """For a wait, the index of its call."""
-    step = step_at(case, index)
-    return index if step is None or case.steps[index] is step else case.steps.index(step)
 
 
 def what_it_needs(case: Case, problem: Problem) -> str:

@@ -4,15 +4,18 @@ import contextlib
 import resource
 import shlex
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from conformance.adapter.capabilities import Capabilities
 from conformance.adapter.registry import locate, normalise, registered
 from conformance.errors import UsageError
 from conformance.execute.deadlines import DEADLINE
 from conformance.execute.eligibility import RANK_BYTES, not_possible
 from conformance.execute.executor import Executor
+from conformance.execute.sweeps import columns
 from conformance.forkserver.memory import memory
 from conformance.generate.topic import WORLD_SIZES
 from conformance.known.capability_files import read_capabilities
@@ -98,22 +101,30 @@ class Backends:
             self._servers.pop().close()
 
     def _add(self, spec: str, optional: bool) -> None:
-        settings = rank_settings(spec, self.options)
-        self._servers.append(
-            ForkserverProcess(
-                settings,
-                host=self.cluster.host if self.cluster else "",
-                terminal=self.options.debug_rank is not None,
-            )
-        )
         try:
-            nodes = self.cluster.start(settings) if self.cluster else []
-            self.targets.append(self._target(spec, [self._servers[-1].node(), *nodes]))
+            target = self._start(spec, {})
+            if not self.options.sweep:
+                self.targets.append(target)
+                return
+            swept = columns(self.options.sweep, target.description.sweeps)
         except UsageError as error:
             if not optional:
                 raise UsageError(f"backend {spec} cannot start: {error}") from None
             self.left_out[spec] = str(error).splitlines()[0]
-            self._servers.pop().close()
+            swept = {}
+        self._servers.pop().close()
+        for label, environment in swept.items():
+            try:
+                self.targets.append(replace(self._start(spec, environment), swept=label))
+            except UsageError as error:
+                raise UsageError(f"backend {spec} cannot start with {label}: {error}") from None
+
+    def _start(self, spec: str, environment: dict[str, str]) -> Target:
+        settings = replace(rank_settings(spec, self.options), environment=environment)
+        host, terminal = self.cluster.host if self.cluster else "", self.options.debug_rank is not None
+        self._servers.append(ForkserverProcess(settings, host=host, terminal=terminal))
+        nodes = self.cluster.start(settings) if self.cluster else []
+        return self._target(spec, [self._servers[-1].node(), *nodes])
 
     def _target(self, spec: str, nodes: list[Node]) -> Target:
         options = self.options
@@ -138,6 +149,8 @@ class Backends:
                     f"{node.name} has {theirs.name} {theirs.version} on torch {other.torch_version}, "
                     f"but {nodes[0].name} has {ours.version} on torch {description.torch_version}"
                 )
+        if devices != ["cpu"] and description.capabilities.exclusive_devices:
+            self._check_sharing(nodes, description.capabilities)
         nodes = [self._with_devices(node, each) for node, each in zip(nodes, descriptions, strict=True)]
         library = description.library
         versions = {library.name: library.version} | {"torch": description.torch_version}
@@ -145,7 +158,20 @@ class Backends:
             known = applicable(self._expected, spec, versions)
         else:
             known = shipped_entries(description.known_failures, spec, versions)
+        known = [entry for entry in known if entry.settings.items() <= library.settings.items()]
         return Target(spec, description, nodes, devices, known)
+
+    def _check_sharing(self, nodes: list[Node], capabilities: Capabilities) -> None:
+        if self.options.share_devices and not capabilities.shared_transport:
+            raise UsageError("--share-devices: its ranks need a device each")
+        hosts = Counter(node.machine or node.name for node in nodes)
+        if not self.options.share_devices and (
+            crowded := [host for host, tasks in hosts.items() if tasks > 1]
+        ):
+            raise UsageError(
+                f"the launcher started {hosts[crowded[0]]} tasks on {crowded[0]}, whose ranks would meet on the same "
+                "devices; start one task on each node, with all of its devices"
+            )
 
     def _with_devices(self, node: Node, description: m.Description) -> Node:
         """A device that was asked for and is missing is an error, so that a job that lost its GPU is not green."""
@@ -174,7 +200,7 @@ class Backends:
             return
         sizes = self.options.world_sizes or (2,)
         case = Case("start", "start", min(2, max(sizes)), (Sync(),), target.devices[0])
-        case = replace(case, world_size=1) if not_possible(case, target) else case
+        case = replace(case, world_size=1) if not_possible(case, target, self.options.share_devices) else case
         try:
             with contextlib.closing(Executor(target, self.options)) as executor:
                 result = executor.run(case, 0, short_deadline=True)
@@ -183,4 +209,4 @@ class Backends:
                 output = "".join(result.trace.output.values()) if result.trace else ""
                 raise UsageError(f"{trouble}\n{output[-2000:]}".strip())
         except UsageError as error:
-            raise UsageError(f"backend {target.spec} cannot start: {error}") from None
+            raise UsageError(f"backend {target.name} cannot start: {error}") from None

@@ -1,5 +1,6 @@
 """A worker's ranks: started when a case needs them, and kept for the next case if they are still sound."""
 
+import contextlib
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,12 +13,14 @@ from conformance.execute.driver import Driver
 from conformance.execute.eligibility import process_count
 from conformance.execute.health import after_health_check, health_check, state_of_ranks
 from conformance.execute.prefetch import Prefetch
+from conformance.generate.signatures import largest_buffer
 from conformance.judge.exhaustion import exhaustion
 from conformance.judge.judgement import Judgement, Problem
 from conformance.judge.verdict import judge
 from conformance.known.failures import KnownFailures
 from conformance.options import Options
 from conformance.pool.node import Session
+from conformance.pool.placement import locked
 from conformance.pool.pool import Pool
 from conformance.pool.target import Target
 from conformance.protocol import messages as m
@@ -29,6 +32,8 @@ from reports.records import Library
 
 #: What `torch.autograd.backward` imports on its first call, whatever the library.
 _AUTOGRAD_IMPORTS = ["torch.fx.experimental.symbolic_shapes"]
+#: Workers take turns on cases with a buffer of this size.
+LARGE = 8 * 2**20
 #: How long ranks that are about to end are watched for late writes.
 LATE_SECONDS = 0.05
 
@@ -50,8 +55,8 @@ def _imports_lazily(case: Case) -> bool:
 
 
 class WarmRanks:
-    def __init__(self, target: Target, options: Options, known: KnownFailures) -> None:
-        self.target, self.options, self.known = target, options, known
+    def __init__(self, target: Target, options: Options, known: KnownFailures, large_lock: str = "") -> None:
+        self.target, self.options, self.known, self._large_lock = target, options, known, large_lock
         self.sessions = [Session(node) for node in target.nodes]
         self._imports = list(target.description.imports)
         self._lazy_imports = [*target.description.lazy_imports, *_AUTOGRAD_IMPORTS]
@@ -150,7 +155,10 @@ class WarmRanks:
         sound = False
         try:
             driver = begun or self._driver(pool, case, seed, short_deadline, stretch)
-            trace = driver.run()
+            # The pool has its devices by now. Waiting for them while holding this lock would deadlock.
+            large = self._large_lock and largest_buffer(case) >= LARGE
+            with locked(self._large_lock) if large else contextlib.nullcontext():
+                trace = driver.run()
             result = Result(case, self._judge(trace), trace, pool.id)
             self.loaded |= {(trace.hosts[rank], rank): library for rank, library in pool.libraries.items()}
             self.history.append(case.id)

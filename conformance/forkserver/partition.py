@@ -1,11 +1,12 @@
-"""A silent network partition: a filter that drops everything, on the ranks' own connections.
+"""Faults of the network, on the ranks' own connections: a filter that silently drops everything, and a reset.
 
 This runs in the forkserver, which as the ranks' ancestor may borrow their sockets. Nothing else on the machine
-is touched. Recent kernels want CAP_NET_ADMIN for it, which an ordinary user has under `unshare -Urn`.
+is touched. Recent kernels want CAP_NET_ADMIN for the filter, which an ordinary user has under `unshare -Urn`.
 """
 
 import contextlib
 import ctypes
+import errno
 import os
 import socket
 import struct
@@ -63,3 +64,20 @@ def set_filters(pids: list[int], wanted: list[Connection], drop: bool) -> None:
                     borrowed.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
                 else:
                     borrowed.setsockopt(socket.SOL_SOCKET, _SO_DETACH_FILTER, 0)
+
+
+def reset(pids: list[int], wanted: list[Connection]) -> None:
+    """Connecting a TCP socket to no address aborts its connection: the peer gets a reset, and so does its owner."""
+    nowhere = struct.pack("H14x", socket.AF_UNSPEC)
+    for pid, descriptor, connection in list(_sockets(pids)):
+        if connection in wanted:
+            try:
+                borrowed = _borrow(pid, descriptor)
+            except OSError as error:
+                # A library that has seen one reset may close its other connections.
+                if error.errno in (errno.EBADF, errno.ENOTSOCK):
+                    continue
+                raise
+            with borrowed:
+                if ctypes.CDLL(None, use_errno=True).connect(borrowed.fileno(), nowhere, len(nowhere)):
+                    raise OSError(ctypes.get_errno(), f"connect: {os.strerror(ctypes.get_errno())}")

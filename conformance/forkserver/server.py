@@ -208,6 +208,8 @@ class Forkserver:
                     return m.Reply(connections=partition.connections(pids))
                 case m.FilterSockets():
                     partition.set_filters(pids, message.connections, message.drop)
+                case m.ResetSockets():
+                    partition.reset(pids, message.connections)
         except OSError as error:
             return m.Reply(error=str(error))
         return m.Reply()

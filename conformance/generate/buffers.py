@@ -114,8 +114,8 @@ def why_no_program(case: Case) -> tuple[int, str] | None:
 def _misuse(case: Case, index: int, call: Call, allocated: set[str], taken: set[str] | None) -> str | None:
     if missing := {call.inputs, call.outputs} - allocated - {""}:
         return f"the buffer {min(missing)} has not been allocated"
-    if taken is None and (call.chained or call.joined != "alone"):
-        return "a call is chained or joined only in a stretch"
+    if taken is None and (call.chained or call.joined != "alone" or call.graph):
+        return "a call is chained, joined or captured only in a stretch"
     if taken and (call.outputs in taken or (call.inputs in taken and not call.chained)):
         return "a buffer cannot be refilled in a stretch"
     if call.like is not None and not (0 <= call.like < index and isinstance(case.steps[call.like], Call)):

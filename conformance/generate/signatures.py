@@ -3,7 +3,7 @@
 from functools import lru_cache
 from math import prod
 
-from conformance.generate.calls import bytes_of, form_of, shape_of
+from conformance.generate.calls import bytes_of, form_of, plan_of, shape_of
 from conformance.spec.axes import CALL_AXES, WORLD, Call
 from conformance.spec.case import Case, FreeGroup, MakeGroup, Step, Train
 
@@ -26,13 +26,18 @@ def _scope(case: Case, group: int) -> str:
 
 def signature(case: Case, step: Step) -> dict[str, str]:
     """The axes of one step. One that does not apply to it is absent."""
+    axes = _of_step(case, step)
+    return axes and axes | {"world_size": str(case.world_size)}
+
+
+def _of_step(case: Case, step: Step) -> dict[str, str]:
     if isinstance(step, MakeGroup | FreeGroup):
         return {"scope": _scope(case, step.group)}
     if isinstance(step, Train):
         return {"op": "data_parallel", "dtype": step.dtype, "scope": _scope(case, step.group)}
     if not isinstance(step, Call):
         return {}
-    return dict(_of_call(step, len(case.ranks(step.group)), _scope(case, step.group)))
+    return _of_call(step, len(case.ranks(step.group)), _scope(case, step.group))
 
 
 @lru_cache(maxsize=256)
@@ -46,7 +51,16 @@ def _of_call(call: Call, size: int, scope: str) -> dict[str, str]:
     if call.has_tensors:
         shape = shape_of(call, size)
         axes["shape"] = "scalar" if not shape else "ordinary" if prod(shape) else "empty"
+    if call.collective.point_to_point and size > 1:
+        axes["peers"] = "distant" if _reaches_beyond_neighbours(call.form, size) else "neighbours"
     return axes | {"scope": scope}
+
+
+@lru_cache(maxsize=256)
+def _reaches_beyond_neighbours(form: str, size: int) -> bool:
+    call = Call("sendrecv", form)
+    sends = ((rank, m.peer) for rank in range(size) for m in plan_of(call, rank, size).messages if m.send)
+    return any((peer - rank) % size not in (1, size - 1) for rank, peer in sends if peer is not None)
 
 
 def main_step(case: Case) -> Step:
@@ -58,7 +72,7 @@ def main_step(case: Case) -> Step:
 
 def axes_of(case: Case, step: Step | None) -> dict[str, str]:
     """The axes of one step of a case, or of the case alone, with those of its scenario."""
-    return {"op": case.op, **case.axes, **(signature(case, step) if step else {})}
+    return {"op": case.op, **case.axes, **(_of_step(case, step) if step else {})}
 
 
 def largest_buffer(case: Case) -> int:
@@ -67,4 +81,4 @@ def largest_buffer(case: Case) -> int:
 
 def promises_of(call: Call) -> set[str]:
     """What a library must promise before this call is tried on it."""
-    return {*form_of(call).promises, *(("async",) if call.mode == "async" else ())}
+    return {*form_of(call).promises, *["async"] * (call.mode == "async"), *["graphs"] * bool(call.graph)}

@@ -1,7 +1,7 @@
 """The building blocks of a suite file: a profile's tier, single calls along axes, and scenarios."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -82,6 +82,8 @@ class Scenario:
     steps: Callable[..., Iterable[Step] | None]
     #: What it tries, in one line for the report.
     tries: str = ""
+    #: For an axis with more values than can be listed: whether a word is one.
+    accepts: dict[str, Callable[[str], object]] = field(default_factory=dict)
 
     def case(self, words: Sequence[str], device: str, world: int) -> Case | None:
         steps = self.steps(world, *words)
@@ -103,7 +105,7 @@ class Scenario:
         if len(given) != len(self.axes):
             raise UsageError(f"its words are {'-'.join(self.axes).upper()}")
         for word, (axis, values) in zip(given, self.axes.items(), strict=True):
-            if word not in values:
+            if word not in values and not self.accepts.get(axis, values.__contains__)(word):
                 raise UsageError(f"{word!r} is no {axis}; use one of {', '.join(values)}")
         if case := self.case(given, device, world):
             return case

@@ -39,12 +39,19 @@ _AT_RISK = {
 }
 
 
+def step_index(case: Case, index: int) -> int:
+    """For a wait, the index of the call that it waits for. A handle's number may be used again."""
+    if 0 <= index < len(case.steps) and isinstance(wait := case.steps[index], Wait):
+        for earlier in range(index - 1, -1, -1):
+            if isinstance(call := case.steps[earlier], Call) and call.handle == wait.handle:
+                return earlier
+    return index
+
+
 def step_at(case: Case, index: int) -> Step | None:
     """For a wait, the call that it waits for."""
-    step = case.steps[index] if 0 <= index < len(case.steps) else None
-    if isinstance(step, Wait):
-        return next((call for call in case.calls if call.handle == step.handle), None)
-    return step
+    step = case.steps[step_index(case, index)] if 0 <= index < len(case.steps) else None
+    return None if isinstance(step, Wait) else step
 
 
 def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabilities) -> AtRisk:
@@ -69,6 +76,8 @@ def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabili
         return _all(f"misuse.{step.misuse}", raised=False)
     if step.use == "spoiled":
         return at_risk._replace(wrong="buffers.snapshot")
+    if step.graph:
+        return at_risk._replace(wrong="devices.graphs")
     if step.trial == "misplaced":
         return _all(DEVICE_TRIALS[step.trial], raised=False)
     if step.trial:

@@ -120,6 +120,10 @@ class _PhaseJudge:
 
     def _errors(self) -> Iterator[Problem]:
         """Only the first cause counts: peers of a rank that refuses or dies are bound to lose it."""
+        for process, outcome in (each for found in self.errors.values() for each in found if each[1].mistake):
+            text = f"the adapter has a mistake: {outcome.error.partition(': ')[2]}"
+            yield Problem("error", "adapter.methods", outcome.step, process, text, diagnosis=text)
+            return
         errors = [
             each for step in sorted(self.errors) if self.at_risk(step).raised for each in self.errors[step]
         ]

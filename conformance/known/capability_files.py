@@ -11,7 +11,7 @@ import msgspec
 from conformance.adapter.capabilities import Capabilities, Refusal, Support
 from conformance.known.failure_files import unknown
 from conformance.known.toml_files import TomlFile, as_lists, write_toml
-from conformance.spec.axes import DECLARABLE
+from conformance.spec.axes import DECLARABLE, is_declarable
 from conformance.spec.collectives import CORE
 from reports.records import FAILING, CaseRecord
 
@@ -44,7 +44,9 @@ def read_capabilities(path: str) -> Declared:
                 line = file.line_of(kind, index, axis)
                 if axis not in DECLARABLE:
                     raise file.error(line, unknown("axis", axis, DECLARABLE))
-                for value in (value for value in values if value not in ("*", *DECLARABLE[axis])):
+                for value in (
+                    value for value in values if value != "*" and not is_declarable(axis, str(value))
+                ):
                     raise file.error(line, unknown(axis, str(value), DECLARABLE[axis]))
     try:
         capabilities = msgspec.convert(data, Capabilities)

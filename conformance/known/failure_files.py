@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from conformance.known.failures import AFTER_SUBGROUP, Entry
 from conformance.known.toml_files import TomlFile, as_lists, write_toml
-from conformance.spec.axes import AXES, DECLARABLE
+from conformance.spec.axes import AXES, DECLARABLE, is_declarable
 from conformance.spec.clauses import CLAUSES
 from conformance.suite.catalog import SCENARIOS
 from reports.records import FAILING, CaseRecord
@@ -23,11 +23,11 @@ _FIELDS = (
     *AXES,
     *(name for _, each in SCENARIOS.values() for name in each.axes),
     "scenario",
-    "world_size",
     "device",
     AFTER_SUBGROUP,
 )
-_CHOICES = {**DECLARABLE, AFTER_SUBGROUP: DECLARABLE["op"]}
+#: For a field of `where`, the axis whose values it takes.
+_CHOICES = {axis: axis for axis in DECLARABLE} | {AFTER_SUBGROUP: "op"}
 _SET_ON_LOADING = ("origin", "inherited", "lenient")
 
 
@@ -69,6 +69,8 @@ def _entry(file: TomlFile, index: int, table: Any) -> Entry:
             raise error(key, unknown("key", key, keys))
         if isinstance(table.get("where"), dict):
             table["where"] = as_lists(table["where"], tuple(table["where"]))
+        if isinstance(table.get("settings"), dict):
+            table["settings"] = {k: str(v) if type(v) is int else v for k, v in table["settings"].items()}
     try:
         entry = msgspec.convert(table, Entry)
     except msgspec.ValidationError as invalid:
@@ -83,8 +85,8 @@ def _entry(file: TomlFile, index: int, table: Any) -> Entry:
         raise error(name, unknown("field", name, _FIELDS))
     # A scenario has an `op` of its own, such as `recovery`.
     for name in entry.where.keys() & _CHOICES.keys() - {"op"}:
-        for value in set(entry.where[name]) - set(_CHOICES[name]):
-            raise error(name, unknown(name, value, _CHOICES[name]))
+        for value in (each for each in entry.where[name] if not is_declarable(_CHOICES[name], each)):
+            raise error(name, unknown(name, value, DECLARABLE[_CHOICES[name]]))
     if not entry.reason.strip():
         raise error("reason", "the reason is empty")
     if not entry.cases and not entry.where:
@@ -142,11 +144,12 @@ def shipped_entries(paths: Sequence[str], backend: str, versions: dict[str, str]
 
 
 def write_entries(
-    path: Path, kept: Iterable[Entry], unexpected: Iterable[CaseRecord], name_backends: bool
+    path: Path, kept: Iterable[Entry], unexpected: Iterable[CaseRecord], limits: dict[str, dict[str, Any]]
 ) -> None:
     """The entries that still hold, and one for each kind of unexpected failure, pinned to its cases and diagnoses.
 
-    In each record, `advisories` must be only those that were required.
+    In each record, `advisories` must be only those that were required. `limits` has, for each column, the fields
+    that keep an entry to it.
     """
     groups: dict[tuple[Any, ...], list[CaseRecord]] = defaultdict(list)
     for record in sorted(
@@ -159,10 +162,8 @@ def write_entries(
     entries = [replace(entry, origin="", inherited=False, lenient=False) for entry in kept]
     for (backend, _, verdicts, clauses, diagnoses), records in sorted(groups.items()):
         reason = f"Not yet confirmed without the harness. {records[0].message.splitlines()[0]}"
-        cases, backends = (
-            tuple(sorted({record.case for record in records})),
-            (backend,) if name_backends else (),
-        )
-        entries.append(Entry(reason, verdicts, clauses, cases, backends=backends, diagnoses=diagnoses))
-    tables = msgspec.json.decode(msgspec.json.encode(entries))
+        cases = tuple(sorted({record.case for record in records}))
+        entries.append(Entry(reason, verdicts, clauses, cases, diagnoses=diagnoses, **limits[backend]))
+    # The columns of a sweep share most of their entries.
+    tables = [msgspec.json.decode(text) for text in dict.fromkeys(map(msgspec.json.encode, entries))]
     write_toml(path, "Known failures, for --expect.", {"failure": tables} if tables else {})

@@ -35,6 +35,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     run: bool = True
     #: If given, a problem that has a diagnosis is excused only if that contains one of these.
     diagnoses: tuple[str, ...] = ()
+    #: It applies only where the library's tuning variables have these values.
+    settings: dict[str, str] = {}
     #: Set when it is loaded: its file and line; whether it comes from another backend's file; and whether
     #: being stale is only worth a note.
     origin: str = ""

@@ -4,16 +4,19 @@ The controller starts the backends and writes the results. The workers, or witho
 collect and run the cases.
 """
 
+import contextlib
 import os
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from conformance.api import CaseResult, WarmBackends
 from conformance.errors import HarnessError, UsageError
 from conformance.execute.eligibility import RANK_BYTES
 from conformance.execute.startup import largest_world
-from conformance.flags import FLAGS, destination, read_options
+from conformance.flags import FLAGS, backend_specs, destination, read_options
 from conformance.forkserver.memory import memory
 from conformance.plugin.controller import Controller
 from conformance.plugin.worker import SUITE, Worker, WorkerConfig
@@ -75,10 +78,6 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.help or config.option.markers:
         return
     if not _runs_suite(config):
-        if given := [flag for flag in FLAGS if getattr(config.option, destination(flag))]:
-            raise pytest.UsageError(
-                f"{given[0]} is given, but no case would run; add --pyargs conformance.suite"
-            )
         return
     if setup := getattr(config, "workerinput", {}).get("collconf"):
         config.pluginmanager.register(Worker(msgspec.json.decode(setup, type=WorkerConfig)))
@@ -91,3 +90,28 @@ def pytest_configure(config: pytest.Config) -> None:
         pytest.exit(printable(str(error)), pytest.ExitCode.INTERNAL_ERROR)
     config.pluginmanager.register(controller)
     config.pluginmanager.register(Worker(controller.setup))
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    given = [flag for flag in FLAGS if getattr(config.option, destination(flag))]
+    if (
+        given
+        and not _runs_suite(config)
+        and not any("run_case" in getattr(i, "fixturenames", ()) for i in items)
+    ):
+        raise pytest.UsageError(f"{given[0]} is given, but no case would run; add --pyargs conformance.suite")
+
+
+@pytest.fixture(scope="session")
+def run_case(pytestconfig: pytest.Config) -> Iterator[Callable[..., CaseResult]]:
+    """Like `conformance.run_case`, on ranks that stay warm from test to test. It follows --backend and --seed."""
+    given = vars(pytestconfig.option)
+    options = read_options(given, cores())
+    with contextlib.closing(WarmBackends(options)) as backends:
+
+        def run(
+            case_id: str, backend: str = "", *, seed: int = options.seed, scenarios: Sequence[str | Path] = ()
+        ) -> CaseResult:
+            return backends.run(case_id, backend or backend_specs(given)[0], seed, scenarios)
+
+        yield run

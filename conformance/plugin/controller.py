@@ -2,10 +2,11 @@
 
 import contextlib
 import os
-import re
+import shlex
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,13 @@ from conformance.execute.startup import Backends
 from conformance.flags import backend_specs, read_options, report_directory
 from conformance.known.toml_files import check_writable
 from conformance.plugin.selection import check_selection
-from conformance.plugin.worker import SUITE, CaseItem, WorkerConfig, WorkerResult
+from conformance.plugin.worker import SUITE, WorkerConfig, WorkerResult, is_case
 from conformance.pool.cluster import Cluster, cores
 from conformance.pool.placement import slots_of
 from conformance.record.results_file import ResultsFile, check_directory
 from conformance.record.run_log import RunLog
 from conformance.suite import catalog
-from reports.text import printable
+from reports.text import plural, printable
 
 
 def _interrupt(*_: object) -> None:
@@ -35,7 +36,7 @@ def _interrupt(*_: object) -> None:
 
 class Controller:
     def __init__(self, config: pytest.Config, directory: Path) -> None:
-        self.config, given = config, vars(config.option)
+        self.config, given, start = config, vars(config.option), time.monotonic()
         self.stack = contextlib.ExitStack()
         config.add_cleanup(self.stack.close)
         if threading.current_thread() is threading.main_thread():
@@ -44,6 +45,7 @@ class Controller:
         options = replace(
             read_options(given, cluster.cores if cluster else cores()), live=given["capture"] == "no"
         )
+        catalog.load_scenarios(options.scenarios)
         named = catalog.named(options.cases)
         if named and not options.devices:
             options = replace(options, devices=tuple(dict.fromkeys(case.device for case in named)))
@@ -53,7 +55,7 @@ class Controller:
         for name, path in self.outputs.items():
             check_writable(path, f"--{name.replace('_', '-')}")
         specs = backend_specs(given)
-        if "write_capabilities" in self.outputs and (len(specs) > 1 or specs == ("all",)):
+        if "write_capabilities" in self.outputs and (len(specs) > 1 or specs == ("all",) or options.sweep):
             raise UsageError("--write-capabilities takes one backend at a time")
         check_directory(report_directory(given))
         self.backends = Backends(specs, options, cluster, max(map(process_count, named), default=0))
@@ -65,7 +67,12 @@ class Controller:
             options = replace(options, world_sizes=read_options(given, slots).world_sizes)
         self.selection = check_selection(options, self.backends.targets)
         turn = self.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self.setup = WorkerConfig(options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}")
+        stop_at = options.time_budget and start + options.time_budget
+        self.setup = WorkerConfig(
+            options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}", stop_at
+        )
+        #: With a time budget, the cases that have no result yet, in their order.
+        self._left: dict[str, None] = {}
         self.log = None
         if not config.option.collectonly:
             results = self.stack.enter_context(contextlib.closing(ResultsFile(report_directory(given))))
@@ -76,11 +83,6 @@ class Controller:
         self.abort: WorkerResult | None = None
         self.interrupted = False
         self.closing: list[str] = []
-        # The summary groups failures into findings, in place of a traceback and a line for each.
-        if config.option.tbstyle == "auto":
-            config.option.tbstyle = "no"
-        if config.option.reportchars == "fE":
-            config.option.reportchars = "E"
         if hasattr(config.option, "maxschedchunk") and config.option.maxschedchunk is None:
             # Neighbouring cases cost about the same, so large chunks would leave one worker with all the slow ones.
             config.option.maxschedchunk = 40
@@ -110,7 +112,7 @@ class Controller:
         for target in self.setup.targets:
             library = target.description.library
             lines.append(
-                f"backend {target.spec}: {library.name} {library.version} on {', '.join(target.devices)}"
+                f"backend {target.name}: {library.name} {library.version} on {', '.join(target.devices)}"
             )
         return [printable(line) for line in lines]
 
@@ -119,26 +121,37 @@ class Controller:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self.log:
-            self.log.planned = sum(isinstance(item, CaseItem) for item in session.items)
+            self._plan([item.nodeid for item in session.items])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        if self.log:
-            self.log.planned = sum(re.search(r"/w\d+@", node_id) is not None for node_id in ids)
+        self._plan(ids)
 
+    def _plan(self, ids: Sequence[str]) -> None:
+        if self.log:
+            cases = list(filter(is_case, ids))
+            self.log.planned, self._left = len(cases), dict.fromkeys(cases if self.setup.stop_at else ())
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # The terminal keeps every report, so the record is taken off it.
         text = report.__dict__.pop("collconf", None)
         if self.abort or self.interrupted or not self.log:
             return
         if text is None:
-            if str(report.when) == "???":
+            if str(report.when) == "???" and is_case(report.nodeid):
                 self._end(WorkerResult(abort=f"an xdist worker died in {report.nodeid}"))
             return
         result = msgspec.json.decode(text, type=WorkerResult)
+        self._left.pop(report.nodeid, None)
         try:
             if result.finished:
                 self.log.enter(result.finished, result.loaded)
+                if report.failed and result.finished.record.verdict == "skipped" and not result.finished.late:
+                    report.outcome, report.longrepr = (
+                        "skipped",
+                        (report.fspath, 1, result.finished.record.message),
+                    )
             else:
                 self._end(result)
         except HarnessError as error:
@@ -146,7 +159,9 @@ class Controller:
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         """To pytest these are all skips. Its progress and its last line should tell them apart."""
-        if hasattr(report, "wasxfail") and "@" in report.nodeid:
+        if report.passed or not is_case(report.nodeid):
+            return None
+        if hasattr(report, "wasxfail"):
             return "known", "k", "KNOWN"
         if isinstance(report.longrepr, tuple) and report.longrepr[2].startswith("unsupported: "):
             return "unsupported", "u", "UNSUPPORTED"
@@ -182,6 +197,17 @@ class Controller:
     def _conclude(self, session: pytest.Session, log: RunLog) -> None:
         code = pytest.ExitCode
         status = "finished" if log.finished >= log.planned else "stopped"
+        if (
+            self._left
+            and self.setup.stop_at < time.monotonic()
+            and session.exitstatus in (code.OK, code.TESTS_FAILED)
+            and not session.shouldfail
+        ):
+            status, log.start_at = "out of time", next(iter(self._left)).partition("::")[2]
+            log.notes.append(
+                f"{plural(len(self._left), 'case')} left for want of time; "
+                f"go on with --start-at {shlex.quote(log.start_at)}"
+            )
         if self.abort or session.exitstatus == code.INTERNAL_ERROR:
             status = "aborted"
             session.exitstatus = code.USAGE_ERROR if self.abort and self.abort.usage else code.INTERNAL_ERROR
@@ -191,24 +217,37 @@ class Controller:
             status, session.exitstatus = "interrupted", code.INTERRUPTED
         elif log.unexpected:
             session.exitstatus = code.TESTS_FAILED
-        elif log.planned and log.counts["skipped"] == log.planned:
+        elif log.planned and log.counts["skipped"] == log.planned and not session.testsfailed:
             session.exitstatus = code.NO_TESTS_COLLECTED
         elif self.selection.empty_shard and session.exitstatus == code.NO_TESTS_COLLECTED:
             session.exitstatus = code.OK
         if status == "finished" and log.find_stale() and session.exitstatus == code.OK:
             session.exitstatus = code.TESTS_FAILED
         if not (log.results.started or self.interrupted or self.selection.empty_shard):
-            self.closing = [] if self.abort else ["no case was selected", *log.notes]
+            self.closing = (
+                [] if self.abort else ["no case was " + ("run" if log.planned else "selected"), *log.notes]
+            )
             return
         log.close(status, int(session.exitstatus))
-        if status in ("finished", "stopped"):
+        if status in ("finished", "stopped", "out of time"):
             self.closing = log.write(**self.outputs)
         # pandas takes a while to import, and only this process needs it.
         from reports.rendering.publish import publish
 
         self.closing.append(f"report: {publish([log.results.path], log.results.directory)}")
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None, None, None]:
+        """Our summary groups failing cases into findings, in place of a traceback and a line for each."""
+        stats, option = terminalreporter.stats, self.config.option
+        failed = stats.get("failed", [])
+        if failed and (option.tbstyle, option.reportchars) == ("auto", "fE"):
+            stats["failed"] = [report for report in failed if not is_case(report.nodeid)]
+        yield
+        if failed:
+            stats["failed"] = failed
         if self.log and self.log.results.started and self.closing:
             from reports.rendering.terminal import summary
 

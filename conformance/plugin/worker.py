@@ -1,6 +1,8 @@
 """Collecting the suite's files, and running each case as one pytest item."""
 
 import gc
+import re
+import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from functools import cached_property
@@ -26,11 +28,21 @@ from reports.records import FAILING, Loaded
 SUITE = Path(suite.__file__).parent.resolve()
 
 
+_CASE_NODE = re.compile(r"[^:]*::[a-z_]+/[a-z0-9_.-]+/\w+/w\d+@")
+
+
+def is_case(node_id: str) -> bool:
+    """Whether a pytest item is one of our cases, and not a test of the user's."""
+    return _CASE_NODE.match(node_id) is not None
+
+
 class WorkerConfig(msgspec.Struct):
     options: Options
     targets: list[Target]
     #: The file that a worker locks for a large case.
     large_lock: str
+    #: On the monotonic clock, when the time budget is used up; 0 without one.
+    stop_at: float = 0.0
 
 
 class WorkerResult(msgspec.Struct, omit_defaults=True):
@@ -66,7 +78,7 @@ class TopicFile(pytest.File):
         for backend, case in self.worker.cases[self.path.stem]:
             for turn in range(repeat):
                 # No brackets, which pytest would take for parameters, and then not find again for --lf.
-                name = f"{case.id}@{setup.targets[backend].spec.replace('[', '(')}"
+                name = f"{case.id}@{setup.targets[backend].name.replace('[', '(')}"
                 name += f"#{turn}" if repeat > 1 else ""
                 seed = setup.options.seed + turn
                 item = CaseItem.from_parent(self, name=name, backend=backend, case=case, seed=seed)
@@ -82,10 +94,12 @@ class Worker:
         self.runners: dict[int, CaseRunner] = {}
         self.queue: list[tuple[Case, int]] = []
         self._reported: set[bytes] = set()
+        self._out_of_time = False
 
     @cached_property
     def cases(self) -> dict[str, list[tuple[int, Case]]]:
         by_topic = defaultdict(list)
+        catalog.load_scenarios(self.setup.options.scenarios)
         for backend, target in enumerate(self.setup.targets):
             for case in catalog.select(self.setup.options, target.devices, target.capabilities):
                 by_topic[catalog.topic_of(case)].append((backend, case))
@@ -118,6 +132,12 @@ class Worker:
             return item.backend, case.device, case.disruptive, size, topics.index(item.path.stem)
 
         items.sort(key=place)
+        cases = [index for index, item in enumerate(items) if isinstance(item, CaseItem)]
+        start = self.setup.options.start_at
+        if found := [
+            index for index in cases if start in (items[index].name, items[index].name.partition("@")[0])
+        ]:
+            items[cases[0] :] = items[found[0] :] + items[cases[0] : found[0]]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in session.items:
@@ -146,13 +166,13 @@ class Worker:
                 runner.run(item.case, item.seed, following), self._newly_loaded(runner.executor.ranks)
             )
         except UsageError as error:
-            return WorkerResult(abort=f"backend {target.spec} cannot start: {error}", usage=True)
+            return WorkerResult(abort=f"backend {target.name} cannot start: {error}", usage=True)
         except (HarnessError, OSError) as error:
             return WorkerResult(abort=f"in {item.case.id}: {error}")
 
     def _newly_loaded(self, ranks: WarmRanks) -> list[Loaded]:
         loaded = [
-            Loaded(ranks.target.spec, library, host, [rank]) for (host, rank), library in ranks.loaded.items()
+            Loaded(ranks.target.name, library, host, [rank]) for (host, rank), library in ranks.loaded.items()
         ]
         ranks.loaded.clear()
         fresh = {key: each for each in loaded if (key := msgspec.json.encode(each)) not in self._reported}
@@ -164,6 +184,11 @@ class Worker:
         """A case has no fixtures, and pytest's three phases would cost a third of a small one's time."""
         if not isinstance(item, CaseItem):
             return None
+        if self._out_of_time:
+            return True
+        if 0 < self.setup.stop_at < time.monotonic():
+            # This case may have been begun, so it is the last.
+            self._out_of_time, nextitem = True, None
         hook = item.ihook
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         call = pytest.CallInfo.from_call(

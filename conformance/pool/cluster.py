@@ -7,13 +7,17 @@ rank that is killed is never the launcher's own process.
 import contextlib
 import hmac
 import os
+import re
 import secrets
 import socket
+import sys
 import time
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, ClassVar
 
+import psutil
 from msgspec import Struct
 
 from conformance.errors import UsageError
@@ -30,6 +34,9 @@ _LAUNCHERS = (
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("PMI_RANK", "PMI_RANK", "PMI_SIZE"),
 )
+
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh")
 
 
 class Hello(Struct):
@@ -52,14 +59,37 @@ class Finish(Struct, tag=True):
     pass
 
 
+def _typed_in_a_shell(variable: str) -> bool:
+    """Whether what the launcher started is an interactive shell, from which we only inherit its variables."""
+    with contextlib.suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            if parent.environ().get(variable) != os.environ[variable]:
+                return False
+            program, *arguments = parent.cmdline() or [""]
+            options_only = all(
+                word.startswith("-") and not re.fullmatch(r"-\w*c\w*", word) for word in arguments
+            )
+            if Path(program).name.lstrip("-") in _SHELLS and options_only:
+                return True
+    return False
+
+
 def _place() -> tuple[int, int]:
+    """This process's place among those that a launcher has started, and their number."""
     for marker, place, count in _LAUNCHERS:
-        if (
-            marker in os.environ
-            and os.environ.get(place, "").isdigit()
-            and os.environ.get(count, "").isdigit()
-        ):
-            return int(os.environ[place]), int(os.environ[count])
+        numbers = [os.environ.get(name, "") for name in (place, count)]
+        if marker not in os.environ or not all(map(str.isdigit, numbers)):
+            continue
+        if int(numbers[1]) == 1:
+            break
+        if _typed_in_a_shell(marker):
+            why = "this is a shell that has only inherited it"
+        elif numbers[0] == "0" and "COLLCONF_SECRET" not in os.environ:
+            why = "COLLCONF_SECRET, which several machines need, is not"
+        else:
+            return int(numbers[0]), int(numbers[1])
+        print(f"collconf: {marker} is set, but {why}. Running on this machine alone.", file=sys.stderr)
+        break
     return 0, 1
 
 
@@ -68,7 +98,8 @@ def _meeting_point() -> tuple[str, str, float]:
     secret, address = os.environ.get("COLLCONF_SECRET", ""), os.environ.get("COLLCONF_ADDRESS", "")
     if len(secret) < 16:
         raise UsageError(
-            "on several machines, set COLLCONF_SECRET to the same 16 or more random characters on each"
+            "on several machines, set COLLCONF_SECRET to the same 16 or more random characters on each; "
+            "on one, add --local"
         )
     if not address and not os.environ.get("MASTER_ADDR"):
         raise UsageError("on several machines, set COLLCONF_ADDRESS to the first one's HOST or HOST:PORT")
@@ -115,7 +146,7 @@ class Cluster:
         if missing := [str(place) for place in range(1, count) if place not in self.followers]:
             raise UsageError(
                 f"node {', '.join(missing)} of {count} did not join at {address} within {seconds:g} s; "
-                "every node needs the same COLLCONF_SECRET"
+                "every node needs the same COLLCONF_SECRET. If no launcher started this command, add --local"
             )
         ours = version("collective-conformance")
         for _, hello in self.followers.values():
@@ -161,7 +192,14 @@ class Cluster:
                 name = f"{hello.name}.{hello.place}" if hello.name in names else hello.name
                 names.add(name)
                 nodes.append(
-                    Node(name, address, f"{self._secret}/fork", address.split(":")[0], memory=hello.memory)
+                    Node(
+                        name,
+                        address,
+                        f"{self._secret}/fork",
+                        address.split(":")[0],
+                        memory=hello.memory,
+                        machine=hello.name,
+                    )
                 )
         except Closed as error:
             raise UsageError(f"node {hello and hello.place} was lost: {error}") from None
@@ -215,9 +253,9 @@ def _follow(place: int) -> int:
     return 0
 
 
-def launched_run(run: Callable[[], int]) -> int:
+def launched_run(run: Callable[[], int], local: bool = False) -> int:
     """Call `run`, unless a launcher has made this machine one that only hosts ranks."""
-    place, count = _place()
+    place, count = (0, 1) if local else _place()
     if count == 1:
         return run()
     if place:

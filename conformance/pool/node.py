@@ -43,6 +43,8 @@ class Node(Struct, frozen=True):
     #: For each accelerator type, the indices that may be used.
     devices: dict[str, list[int]] = {}
     memory: int = 0
+    #: The host's own name, where `name` had to differ from it because a launcher put several tasks there.
+    machine: str = ""
 
 
 class ForkserverProcess:
@@ -57,7 +59,7 @@ class ForkserverProcess:
         with theirs:
             self._process = subprocess.Popen(
                 [*python_command("conformance.forkserver.server"), str(theirs.fileno())],
-                env=kept | _ONE_THREAD | {"PYTHONUNBUFFERED": "1"},
+                env=kept | _ONE_THREAD | {"PYTHONUNBUFFERED": "1"} | ranks.environment,
                 stdin=None if terminal else subprocess.DEVNULL,
                 stdout=None if terminal else subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

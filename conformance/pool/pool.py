@@ -89,8 +89,13 @@ class Pool:
         self._slots = slots_of(target.nodes, device)
         self._lease = None
         if device != "cpu" and target.capabilities.exclusive_devices:
-            self._lease = Lease(target.nodes, self._slots, size)
+            self._lease = Lease(target.nodes, self._slots, min(size, len(self._slots)))
             self._slots = self._lease.slots
+
+    @property
+    def shares_devices(self) -> bool:
+        """Whether there are more processes than exclusive devices."""
+        return bool(self._lease) and self.size > len(self._slots)
 
     def rendezvous(self, world_size: int, seconds: float) -> str:
         if self.service is None:

@@ -9,12 +9,20 @@ from conformance.protocol.messages import Description
 
 
 class Target(Struct):
-    #: What `--backend` takes, and what results call it.
+    #: What `--backend` takes.
     spec: str
     description: Description
     nodes: list[Node]
     devices: list[str]
     known: list[Entry] = []
+    #: The label of its column of a sweep, if it is one.
+    swept: str = ""
+
+    @property
+    def name(self) -> str:
+        """What results call it."""
+        variants = ", ".join(filter(None, (self.description.library.implementation, self.swept)))
+        return f"{self.spec} ({variants})" if variants else self.spec
 
     @property
     def capabilities(self) -> Capabilities:

@@ -26,6 +26,8 @@ class RankSettings(Struct, omit_defaults=True):
     live: bool = False
     #: A rank that holds more bytes than this is ended.
     memory_limit: int = 4 * 2**30
+    #: Variables to set before anything is imported: one column of a sweep.
+    environment: dict[str, str] = {}
 
 
 class ForkserverSettings(Struct):
@@ -112,6 +114,11 @@ class FilterSockets(_Message):
     drop: bool
 
 
+class ResetSockets(_Message):
+    names: list[str]
+    connections: list[tuple[str, str]]
+
+
 class Status(Struct, omit_defaults=True):
     name: str
     #: The signal or the exit status, once it has ended.
@@ -133,7 +140,19 @@ class Reply(_Message):
     clock: float = 0.0
 
 
-ToForkserver = Spawn | Open | Import | Launch | Claim | Inspect | Signal | End | ListSockets | FilterSockets
+ToForkserver = (
+    Spawn
+    | Open
+    | Import
+    | Launch
+    | Claim
+    | Inspect
+    | Signal
+    | End
+    | ListSockets
+    | FilterSockets
+    | ResetSockets
+)
 
 
 # From a driver to a process.
@@ -162,6 +181,8 @@ class Join(_Message):
     handles: list[str] = []
     ordered: bool = True
     reconfigurable: bool = False
+    lazy: bool = False
+    shared_device: bool = False
 
 
 class Run(_Message):
@@ -219,6 +240,8 @@ class Outcome(Struct, omit_defaults=True):
     disconnection: bool = False
     #: The adapter has no such method, so the library was never reached.
     absent: bool = False
+    #: The error is a mistake in the adapter's own code.
+    mistake: bool = False
     #: The group has a method of nearly that name.
     misspelt: bool = False
     #: What it lacks is an optional feature, and not the call's own method.
@@ -263,6 +286,7 @@ class Description(_Message):
     script: dict[str, str]
     #: What the adapter's `begin_case` does, if it has one.
     resets: str = ""
+    sweeps: dict[str, dict[str, dict[str, str]]] = {}
 
 
 class Serving(_Message):

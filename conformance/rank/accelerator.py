@@ -1,6 +1,7 @@
-"""Calls that test an accelerator's streams and its caching allocator."""
+"""Calls that test an accelerator's streams, its caching allocator and its graphs."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from conformance.adapter.interface import Group
 from conformance.protocol.messages import Violation
 from conformance.rank.checked_call import CheckedCall
 from conformance.rank.invoke import RankCall
-from conformance.rank.memory import synchronize
+from conformance.rank.library import Unholdable, library
+from conformance.rank.memory import abandon_stream, finish_stream
 
 
 def _slow_kernels(device: torch.device) -> None:
@@ -28,13 +30,14 @@ class StreamCall(CheckedCall):
     def __init__(self, part: RankCall) -> None:
         super().__init__(part)
         self._stream = contextlib.ExitStack()
+        self._seen: list[torch.Tensor] = []
 
     def start(self, group: Group) -> Any:
         device, inputs = self.part.device, self.request.inputs
         late = [tensor.clone() for tensor in inputs] if self.part.call.trial == "producer" else []
         for tensor in inputs[: len(late)]:
             tensor.zero_()
-        synchronize(device)
+        finish_stream(device)
         module = torch.get_device_module(device)
         self._stream.enter_context(module.stream(module.Stream()))
         _slow_kernels(device)
@@ -44,20 +47,20 @@ class StreamCall(CheckedCall):
         self._sources = late
         return super().start(group)
 
+    def consume(self) -> None:
+        if self.part.call.trial == "consumer":
+            self._seen = [tensor.clone() for tensor in self.request.outputs]
+
     def check(self, returned: Any) -> list[Violation]:
-        seen = (
-            [tensor.clone() for tensor in self.request.outputs] if self.part.call.trial == "consumer" else []
-        )
-        synchronize(self.part.device)
         self._stream.close()
         # What is judged is what the consumer saw.
-        for tensor, content in zip(self.request.outputs, seen, strict=False):
+        for tensor, content in zip(self.request.outputs, self._seen, strict=False):
             tensor.copy_(content)
         return super().check(returned)
 
     def touched(self, clause: str) -> list[Violation]:
         self._stream.close()
-        synchronize(self.part.device)
+        abandon_stream(self.part.device)
         return super().touched(clause)
 
 
@@ -72,3 +75,21 @@ class FreeingCall(CheckedCall):
         self.request.inputs = originals
         self._successors = [torch.full_like(tensor, 7) for tensor in originals for _ in range(4)]
         return handle
+
+
+class Graph:
+    """Calls that are captured once. What the library returned for them stays their result at every replay."""
+
+    def __init__(self, device: torch.device, make_calls: Callable[[], list[Any]]) -> None:
+        module = torch.get_device_module(device)
+        if not (kind := getattr(module, f"{device.type.upper()}Graph", None)):
+            raise Unholdable(f"{device.type} has no graphs")
+        self._graph = kind()
+        self.results: list[Any] = library(self._capture, module, make_calls)
+
+    def _capture(self, module: Any, make_calls: Callable[[], list[Any]]) -> list[Any]:
+        with module.graph(self._graph):
+            return make_calls()
+
+    def replay(self) -> None:
+        library(self._graph.replay)

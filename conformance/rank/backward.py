@@ -16,7 +16,6 @@ from conformance.rank.checked_call import CheckedCall, as_list
 from conformance.rank.guarded_tensor import bits_of
 from conformance.rank.invoke import RankCall
 from conformance.rank.library import Raised, library
-from conformance.rank.memory import synchronize
 from conformance.spec.apis import APIS
 
 
@@ -43,7 +42,6 @@ class GradientCall(CheckedCall):
         except Raised as raised:
             raised.violations = violations
             raise
-        synchronize(part.device)
         for ours in self.allocations[first:]:
             actual = ours.guarded.read()
             violations += self.checker.kept(ours.name, ours.guarded.shape, ours.before, actual)

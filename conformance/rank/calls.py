@@ -28,11 +28,12 @@ from conformance.generate.calls import (
     form_of,
     has_gradient,
     method_of,
+    operator_of,
     works_in_place,
 )
 from conformance.generate.keys import case_key
 from conformance.protocol import messages as m
-from conformance.rank.accelerator import FreeingCall, StreamCall
+from conformance.rank.accelerator import FreeingCall, Graph, StreamCall
 from conformance.rank.backward import GradientCall
 from conformance.rank.checked_call import CheckedCall, as_list
 from conformance.rank.contexts import ContextCall
@@ -40,9 +41,9 @@ from conformance.rank.guarded_tensor import bits_of
 from conformance.rank.invoke import RankCall, invoke
 from conformance.rank.late_writes import FinishedCall
 from conformance.rank.library import Raised, lacking, library, method, note_error
-from conformance.rank.memory import Storage, synchronize
+from conformance.rank.memory import Storage, abandon_stream, finish_stream
 from conformance.rank.objects import ObjectCall
-from conformance.rank.waiting import wait_again, wait_for
+from conformance.rank.waiting import check_done, wait_again, wait_for
 from conformance.rank.world import World
 from conformance.spec.apis import APIS
 from conformance.spec.axes import WORLD, Call
@@ -65,6 +66,8 @@ class _Made:
     group: Group
     #: What the library returned: a handle until the call has been waited for.
     result: Any = None
+    #: The handle that has been waited for, until it has been asked whether it is complete.
+    waited: Any = None
 
 
 class Calls:
@@ -135,8 +138,10 @@ class Calls:
             if call.chained or call.like is not None
             else None
         )
+        promoted = world.adapter.capabilities.result_dtype(operator_of(call), call.dtype)
+        where = members, rank, self.rank, (*self.key, index), device
         part = RankCall(
-            own, members, rank, self.rank, (*self.key, index), device, clause, world.buffers, streams
+            own, *where, clause, world.buffers, streams, promoted if promoted != call.dtype else ""
         )
         return _Made(call, m.Outcome(index), self._checker(part), world.groups[call.group])
 
@@ -157,9 +162,11 @@ class Calls:
         if self.rank not in members:
             return [self._call_as_non_member(self._prepare(index, call))] if call.outsiders else []
         made = self._stretch.get(index) or self._prepare(index, call)
-        if call.joined != "alone":
+        if call.joined != "alone" or call.graph:
             # The first of them has made them all.
-            return [] if made.outcome.start else self._make_joined(index)
+            return (
+                [] if made.outcome.start else self._replay(index) if call.graph else self._make_joined(index)
+            )
         if call.chained:
             self._feed(index, made)
         watched = self._disruptive and bytes_of(call, len(members)) >= 2**22
@@ -181,14 +188,43 @@ class Calls:
         made.checked.feed(library(source.checked.result, source.result))
         source.checked.superseded = works_in_place(made.call)
 
+    def _start_together(self, start: int, axis: str) -> list[_Made]:
+        """A call of the stretch, and those after it that have the same value on this axis."""
+        later, value = (
+            (made for index, made in self._stretch.items() if index >= start),
+            getattr(self._stretch[start].call, axis),
+        )
+        together = list(takewhile(lambda made: getattr(made.call, axis) == value, later))
+        for made in together:
+            made.outcome.start = time.monotonic()
+        return together
+
+    def _replay(self, start: int) -> list[m.Outcome]:
+        """Replay the graph of this call and its neighbours, after capturing it if it is new."""
+        together, graphs = self._start_together(start, "graph"), self.world.graphs
+
+        def make_calls() -> list[Any]:
+            results = [made.checked.start(made.group) for made in together]
+            return [
+                library(each.wait) if made.call.mode == "async" else each
+                for made, each in zip(together, results, strict=True)
+            ]
+
+        try:
+            if (number := together[0].call.graph) not in graphs:
+                graphs[number] = Graph(self.world.device, make_calls)
+            graphs[number].replay()
+        except Raised as raised:
+            raised.midway = not raised.absent
+            return [self._fail(together[0], raised)]
+        for made, result in zip(together, graphs[number].results, strict=True):
+            made.result = result
+        return [outcome for made in together for outcome in self._finish(made, "")]
+
     def _make_joined(self, start: int) -> list[m.Outcome]:
         """Make this call and its joined neighbours as one. If that raises, it is the first one's error."""
-        first = self._stretch[start]
-        later = (made for index, made in self._stretch.items() if index >= start)
-        joined = list(takewhile(lambda made: made.call.joined == first.call.joined, later))
-        requests = [made.checked.request for made in joined]
-        for made in joined:
-            made.outcome.start = time.monotonic()
+        joined = self._start_together(start, "joined")
+        first, requests = joined[0], [made.checked.request for made in joined]
         try:
             returned = self._fuse(first, requests) if first.call.joined == "fused" else self._block(joined)
             if requests[0].asynchronous and returned is not None:
@@ -255,10 +291,10 @@ class Calls:
                 snapshot = checked.snapshot if self.world.device.type == "cpu" else list
                 with checked.waiting():
                     made.result = wait_for(handle, how, self.rank, snapshot, scale, outcome)
+                made.waited = handle
             outcome.end = time.monotonic()
-            swallows = self.world.adapter.capabilities.fault_model == "swallows"
-            if swallows and (hidden := library(made.group.error)) is not None:
-                raise Raised(hidden)
+            if self.world.device.type == "cpu":
+                self._ask_whether_over(made)
         except Raised as raised:
             raised.midway = True
             return [self._fail(made, raised)]
@@ -272,9 +308,25 @@ class Calls:
             self.stuck |= bool(harm)
         return [outcome]
 
+    def _ask_whether_over(self, made: _Made) -> None:
+        handle, made.waited = made.waited, None
+        if handle is not None:
+            check_done(handle, self.rank, made.outcome)
+        swallows = self.world.adapter.capabilities.fault_model == "swallows"
+        if swallows and (hidden := library(made.group.error)) is not None:
+            raise Raised(hidden)
+
+    def _settle(self, made: _Made) -> None:
+        """On an accelerator a call that has returned is only queued. It is over when the stream has got past it."""
+        if self.world.device.type != "cpu":
+            # A consumer must read its output first, or there would be no race to lose.
+            if isinstance(made.checked, StreamCall):
+                made.checked.consume()
+            library(finish_stream, self.world.device)
+            self._ask_whether_over(made)
+
     def _check(self, over: list[_Made], watch: bool = True) -> list[m.Outcome]:
         """Check calls that are over, overwrite their buffers, and with `watch` look for late writes to them."""
-        synchronize(self.world.device)
         wrong: set[int | None] = set()
         for made in over:
             outcome, checked = made.outcome, made.checked
@@ -283,6 +335,7 @@ class Calls:
                 wrong.add(outcome.step)
                 continue
             try:
+                self._settle(made)
                 outcome.violations += checked.check(made.result) + self._compare_with_earlier(made)
             except Raised as raised:
                 raised.midway = True
@@ -334,6 +387,7 @@ class Calls:
         outcome = made.outcome
         outcome.end = time.monotonic()
         note_error(outcome, raised, self.world.adapter.is_disconnection)
+        abandon_stream(self.world.device)
         outcome.violations += raised.violations + (
             [] if raised.optional else made.checked.touched("refusal.untouched")
         )

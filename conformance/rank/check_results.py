@@ -7,7 +7,8 @@ import numpy as np
 
 from conformance.data.elements import Array, differ, encode, identical, show
 from conformance.data.reference import Reference, widened
-from conformance.data.tolerance import grade, gradient_bound
+from conformance.data.streams import converted
+from conformance.data.tolerance import grade, gradient_bound, overflows
 from conformance.generate.calls import form_of, has_strided_buffer, layout_of, plan_of
 from conformance.protocol.messages import Violation
 from conformance.rank.diagnose import STRIDES_IGNORED, UNEXPLAINED, WrongBuffer, diagnose
@@ -18,6 +19,7 @@ from conformance.spec.axes import Call
 from conformance.spec.clauses import CLAUSES
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.collectives.plan import REDUCED, Buffer, Shape
+from conformance.spec.dtypes import DType
 from conformance.spec.layouts import place
 from reports.records import Mismatch
 from reports.text import plural
@@ -30,11 +32,21 @@ class ResultChecker:
     def __init__(
         self, call: Call, members: tuple[int, ...], rank: int, reference: Reference, clause: str
     ) -> None:
+        #: For results of another dtype than the inputs: the columns in which the inputs' own may overflow.
+        self.overflowing: Array | None = None
         self.call, self.members, self.rank, self.reference = call, members, rank, reference
         self.dtype = reference.streams.dtype
         self.strided = has_strided_buffer(call, len(members))
         # The clause follows from the call, not from the data, so that it is the same for every seed.
         self.clause = "buffers.order" if self.strided else form_of(call).clause or clause
+
+    def for_results_of(self, dtype: DType) -> "ResultChecker":
+        """A checker that holds results to the reduction of the inputs in `dtype`."""
+        reference = Reference(converted(self.reference.streams, dtype), len(self.reference.terms.bits))
+        checker = ResultChecker(self.call, self.members, self.rank, reference, self.clause)
+        if self.dtype.kind in ("int", "uint") and self.call.values == "random":
+            checker.overflowing = overflows(self.reference.terms)
+        return checker
 
     def _wrong(
         self,
@@ -96,6 +108,9 @@ class ResultChecker:
         if self.reference.streams.operator and len(wrong):
             sources, columns = self.reference.columns(buffer, wrong)
             beyond, advisories = grade(self.reference.terms, columns, expected[wrong], actual[wrong])
+            if self.overflowing is not None and (beyond & self.overflowing[columns]).any():
+                beyond &= ~self.overflowing[columns]
+                advisories.add("values.integer_overflow")
             for clause in sorted(advisories):
                 text = self._wrong(clause, name, buffer.shape, wrong, expected, actual).text
                 violations.append(Violation(clause, f"{text}. {CLAUSES[clause].rule}"))

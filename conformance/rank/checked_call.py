@@ -10,16 +10,17 @@ import torch
 from conformance.adapter.interface import Group, Handle
 from conformance.data.elements import Array, identical
 from conformance.data.reference import Reference
+from conformance.generate.calls import form_of, method_of
 from conformance.protocol.messages import Violation
 from conformance.rank.call_buffers import Allocation, CallBuffers, buffer_name
 from conformance.rank.check_results import ResultChecker
 from conformance.rank.guarded_tensor import bits_of
 from conformance.rank.invoke import RankCall, invoke
-from conformance.rank.library import library
-from conformance.rank.memory import synchronize
+from conformance.rank.library import library, mistake
 from conformance.rank.references import REFERENCES
 from conformance.spec.apis import RETURNING_APIS
 from conformance.spec.collectives.plan import Buffer, Shape
+from conformance.spec.dtypes import DTYPES
 
 
 class CheckedCall:
@@ -34,6 +35,10 @@ class CheckedCall:
             self.reference = Reference(self.reference.streams, self.plan.contributors)
         self.dtype = self.reference.streams.dtype
         self.checker = ResultChecker(part.call, part.members, part.rank, self.reference, part.clause)
+        #: Judges the results that the library returns.
+        self._results = (
+            self.checker.for_results_of(DTYPES[part.result_dtype]) if part.result_dtype else self.checker
+        )
         self.digest = 0
         #: The library returned its results, instead of filling our outputs.
         self.allocated = False
@@ -44,7 +49,6 @@ class CheckedCall:
         self.allocations = self.buffers.allocations
         self.request = part.request(self.buffers.inputs, self.buffers.outputs)
         self.size = sum(ours.before.nbytes for ours in self.allocations)
-        synchronize(part.device)
 
     def feed(self, tensor: torch.Tensor) -> None:
         """Give a chained call its input."""
@@ -78,15 +82,17 @@ class CheckedCall:
 
     def remember(self) -> None:
         """After all overwriting: a result may share memory with an input, and must keep what it holds now."""
-        self._returned = [(tensor, bits_of(tensor, self.dtype)) for tensor, _ in self._returned]
+        self._returned = [(tensor, bits_of(tensor, self._results.dtype)) for tensor, _ in self._returned]
 
     def check(self, returned: Any) -> list[Violation]:
         """Judge the buffers of a call that is over."""
         violations: list[Violation] = []
         filled = returned is None and self.part.call.api not in RETURNING_APIS
         if self.plan.messages:
-            filled = True
-            violations += self._match_sources(returned)
+            sources, returned = _received(returned, form_of(self.part.call).batched)
+            filled = not returned
+            if violations := self._match_sources(sources):
+                return violations
         for ours in self.allocations:
             actual = ours.guarded.read()
             if ours.result is None and self.part.call.use != "spoiled":
@@ -112,8 +118,9 @@ class CheckedCall:
             self.allocations = []
             text = f"rank {self.part.world_rank} was told that the senders were {sources!a:.200}"
             return [Violation("p2p.source", f"{text}, expected {sorted(by_sender)} in any order")]
-        for ours, source in zip(self.allocations, sources, strict=True):
-            ours.result = by_sender[source]
+        self.plan = self.plan._replace(outputs=tuple(by_sender[source] for source in sources))
+        for ours, buffer in zip(self.allocations, self.plan.outputs, strict=True):
+            ours.result = buffer
         return []
 
     def _check_output(self, ours: Allocation, result: Buffer, actual: Array) -> list[Violation]:
@@ -121,7 +128,7 @@ class CheckedCall:
         if identical(expected, actual):
             return []
         actual = actual.copy()
-        violations = self._compare(ours.name, result, actual, ours.guarded.strides, ours)
+        violations = self._compare(self.checker, ours.name, result, actual, ours.guarded.strides, ours)
         wrong = any(violation.mismatches for violation in violations) or identical(expected, actual)
         # Look again, to tell a result that is late from one that is wrong.
         for pause in (0, 0.01, 0.04) if wrong and not self.checker.strided else ():
@@ -132,15 +139,30 @@ class CheckedCall:
         return violations
 
     def _compare(
-        self, name: str, result: Buffer, actual: Array, strides: Shape, ours: Allocation | None
+        self,
+        checker: ResultChecker,
+        name: str,
+        result: Buffer,
+        actual: Array,
+        strides: Shape,
+        ours: Allocation | None,
     ) -> list[Violation]:
         self.digest = zlib.crc32(actual.tobytes(), zlib.crc32(name.encode(), self.digest))
-        return self.checker.result(
+        return checker.result(
             name, result, actual, ours.before if ours else None, bool(ours and ours.in_place), strides
         )
 
     def _check_returned(self, returned: Any) -> list[Violation]:
         tensors = as_list(returned)
+        for other in (each for each in tensors if not isinstance(each, torch.Tensor)):
+            raise mistake(
+                f"{method_of(self.part.call)} returned a {type(other).__name__}; "
+                + (
+                    "return a Handle only if request.asynchronous is set"
+                    if isinstance(other, Handle)
+                    else "return None if it has filled request.outputs, or else torch tensors (see import_array)"
+                )
+            )
         if problem := self._misshapen(tensors):
             return [
                 Violation(
@@ -152,24 +174,21 @@ class CheckedCall:
         violations = []
         for index, (tensor, buffer) in enumerate(zip(tensors, self.plan.outputs, strict=True)):
             # Reading a lazy result may be what runs the collective.
-            actual = library(bits_of, tensor, self.dtype)
+            actual = library(bits_of, tensor, self._results.dtype)
             self._returned.append((tensor, actual))
-            if not identical(self.reference.content(buffer), actual):
+            if not identical(self._results.reference.content(buffer), actual):
                 name = buffer_name("output", index, self.plan.outputs)
                 # A library that works in place may return the very tensor that it was given.
                 ours = next((each for each in self.allocations if each.guarded.tensor is tensor), None)
-                violations += self._compare(name, buffer, actual, tensor.stride(), ours)
+                violations += self._compare(self._results, name, buffer, actual, tensor.stride(), ours)
         return violations
 
     def _misshapen(self, tensors: list[Any]) -> str | None:
         if len(tensors) != len(self.plan.outputs):
             return f"got {len(tensors)} results, expected {len(self.plan.outputs)}"
         for tensor, buffer in zip(tensors, self.plan.outputs, strict=True):
-            if not isinstance(tensor, torch.Tensor):
-                hint = ", which only an async call may return" if isinstance(tensor, Handle) else ""
-                return f"got a {type(tensor).__name__} instead of a tensor{hint}"
             got = f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
-            if got != (wanted := f"{self.dtype.name} {list(buffer.shape)}"):
+            if got != (wanted := f"{self._results.dtype.name} {list(buffer.shape)}"):
                 return f"got a result of {got}, expected {wanted}"
         return None
 
@@ -187,10 +206,21 @@ class CheckedCall:
         """Whether the library has written to anything since `overwrite`."""
         names = [ours.name for ours in self.allocations if not ours.guarded.still_overwritten()]
         names += [
-            "result" for tensor, bits in self._returned if not identical(bits, bits_of(tensor, self.dtype))
+            "result"
+            for tensor, bits in self._returned
+            if not identical(bits, bits_of(tensor, self._results.dtype))
         ]
         text = f"rank {self.part.world_rank} {{}} was written to after the call was over"
         return [Violation("buffers.released", text.format(name)) for name in names[:1]]
+
+
+def _received(entries: list[Any], batched: bool) -> tuple[list[Any], list[Any]]:
+    """Of what a rank's receives returned: the senders that they name, and the tensors, if the library made any."""
+    if batched:
+        return [], [each for each in as_list(entries[0]) if isinstance(each, torch.Tensor)]
+    pairs = [each if isinstance(each, tuple) and len(each) == 2 else (each, each) for each in entries]
+    is_data = [isinstance(data, torch.Tensor) or hasattr(data, "__dlpack__") for _, data in pairs]
+    return [source for source, _ in pairs], [data for _, data in pairs] if any(is_data) else []
 
 
 def as_list(returned: Any) -> list[Any]:

@@ -12,14 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
+from conformance.adapter.capabilities import why_malformed
 from conformance.adapter.interface import Adapter, Rendezvous
 from conformance.adapter.registry import import_user_module, instantiate
 from conformance.errors import UsageError
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed
 from conformance.rank.floating_point import FLOATING_POINT
-from conformance.rank.library import Raised, error_text, library, note_error, plain_text
+from conformance.rank.library import Raised, error_text, library, mistake, note_error, plain_text
 from conformance.rank.program import Program
 from conformance.rank.references import REFERENCES
 from conformance.rank.resources import settled_counts
@@ -38,7 +40,7 @@ def serve(channel: Channel[m.ToProcess], settings: m.RankSettings, quiet: Callab
         adapter = _load(channel, settings)
         # Importing the library may have changed the mode.
         FLOATING_POINT.leave_library()
-        rank = Rank(channel, adapter, environment)
+        rank = Rank(channel, adapter, environment, (*adapter.settings, *settings.environment))
         channel.send(m.Ready(os.getpid()))
         while True:
             command = channel.receive()
@@ -74,7 +76,13 @@ def _load(channel: Channel[m.ToProcess], settings: m.RankSettings) -> Adapter:
 
 
 class Rank:
-    def __init__(self, channel: Channel[m.ToProcess], adapter: Adapter, environment: dict[str, str]) -> None:
+    def __init__(
+        self,
+        channel: Channel[m.ToProcess],
+        adapter: Adapter,
+        environment: dict[str, str],
+        recorded: tuple[str, ...],
+    ) -> None:
         self.channel = channel
         self.adapter = adapter
         self.world = World(adapter)
@@ -82,7 +90,7 @@ class Rank:
         self.settings = {
             name: plain_text(value)
             for name, value in sorted(environment.items())
-            if any(fnmatchcase(name, glob) for glob in adapter.settings)
+            if any(fnmatchcase(name, glob) for glob in recorded)
         }
 
     def carry_out(self, command: m.ToProcess) -> m.FromProcess:
@@ -94,7 +102,9 @@ class Rank:
             except Exception as error:
                 wanted = isinstance(error, ImportError) and self.adapter.install
                 hint = f"\nTo get it: {self.adapter.install}" if wanted else ""
-                return m.Failed("adapter", error_text(error) + hint)
+                return m.Failed(
+                    "adapter", str(error) if isinstance(error, UsageError) else error_text(error) + hint
+                )
         outcome = m.Outcome(command.step, time.monotonic())
         report = m.Report([outcome])
         try:
@@ -111,10 +121,17 @@ class Rank:
 
     def _library(self) -> Library:
         found = self.adapter.describe()
-        return Library(found.name, str(found.version), plain_text(found.path), found.settings | self.settings)
+        return replace(
+            found,
+            version=str(found.version),
+            path=plain_text(found.path),
+            settings=found.settings | self.settings,
+        )
 
     def _describe(self, command: m.Describe) -> m.Description:
         known = self.adapter.known_failures
+        if problem := why_malformed(self.adapter.capabilities):
+            raise UsageError(f"the adapter's capabilities have a mistake: {problem}")
         return m.Description(
             self._library(),
             self.adapter.capabilities,
@@ -125,6 +142,7 @@ class Rank:
             {kind: _device_names(kind) for kind in command.devices if kind != "cpu"},
             self.adapter.script(),
             _resets(self.adapter),
+            self.adapter.sweeps(),
         )
 
     def _serve(self, command: m.Serve) -> m.Serving:
@@ -137,11 +155,13 @@ class Rank:
             torch.get_device_module(device).set_device(device.index)
         timeout = timedelta(seconds=join.timeout)
         handles = join.handles if join.ordered else set(join.handles)
-        rest = join.host, join.process, join.uuid, handles, join.reconfigurable
+        rest = join.host, join.process, join.uuid, handles, join.reconfigurable, join.lazy, join.shared_device
         place = Rendezvous(join.rank, join.world_size, join.address, timeout, device, *rest)
         self.world.device, self.world.timeout = device, timeout
         self.channel.send(m.Progress(join.step))
         group = library(getattr(self.adapter, join.how), place)
+        if group is None:
+            raise mistake(f"{join.how} returned None; return the world's Group")
         self.world.enter(group)
         if join.how == "reconfigure":
             self.world.abandoned.clear()

@@ -36,6 +36,8 @@ class RankCall:
     live: Mapping[str, Storage] = field(default_factory=dict)
     #: The input values, where they depend on earlier steps.
     streams: Streams | None = None
+    #: The dtype that the adapter declares the results to have, if not the inputs'.
+    result_dtype: str = ""
 
     @cached_property
     def plan(self) -> Plan:
@@ -60,7 +62,7 @@ class RankCall:
 
 
 class Posted(Handle):
-    """A rank's sends and receives of one call. Its result has an entry for each receive."""
+    """A rank's sends and receives of one call. Its result has an entry for each receive, or one for a batch."""
 
     def __init__(
         self, results: list[tuple[Message, Any]], postponed: Sequence[tuple[Message, Callable[[], Any]]] = ()
@@ -132,7 +134,8 @@ def _post(group: Group, part: RankCall, request: Request) -> Posted:
         ]
         batch = replace(request, transfers=transfers)
         try:
-            return Posted([(messages[0], _checked(library(method(group, name), batch), batch))])
+            result = _checked(library(method(group, name), batch), batch)
+            return Posted([(messages[0]._replace(send=False), result)])
         except Raised as raised:
             raised.midway = not raised.absent
             raise

@@ -14,9 +14,21 @@ from conformance.spec.dtypes import DType
 ALLOCATIONS: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
 
 
-def synchronize(device: torch.device) -> None:
+def finish_stream(device: torch.device) -> None:
+    """Wait for the current stream, as a program does that reads a result.
+
+    Never wait for the whole device: that would put in order the calls that are meant to overlap, and after a
+    fault it would never return.
+    """
     if device.type != "cpu":
-        torch.get_device_module(device).synchronize()
+        torch.get_device_module(device).current_stream().synchronize()
+
+
+def abandon_stream(device: torch.device) -> None:
+    """Go on in a new stream. A call that has failed may block the current one for good."""
+    if device.type != "cpu":
+        module = torch.get_device_module(device)
+        module.set_stream(module.Stream())
 
 
 class Storage:

@@ -57,6 +57,8 @@ class Program:
             report.skipped = str(error)
         # An error may have ended a stretch early.
         self.outcomes += self.calls.end_stretch()
+        # A library may be unable to shut down while a graph holds its calls.
+        self.world.graphs.clear()
         if run.case.disruptive:
             self.calls.late += self.world.finished.rest()
         elif len(steps) > 1:

@@ -48,6 +48,11 @@ def wait_for(
     if early is not None and returned is None and not all(map(identical, early, snapshot())):
         text = f"rank {rank}'s output changed after its {how} said it was over"
         outcome.violations.append(Violation("async.result", text))
+    return returned
+
+
+def check_done(handle: Handle, rank: int, outcome: Outcome) -> None:
+    """After the wait; and on an accelerator, where that only orders streams, after the stream has finished too."""
     try:
         if not library(handle.done):
             outcome.violations.append(
@@ -57,7 +62,6 @@ def wait_for(
     except Raised as raised:
         if not isinstance(raised.error, NotImplementedError):
             raise
-    return returned
 
 
 def wait_again(

@@ -8,6 +8,7 @@ from datetime import timedelta
 import torch
 
 from conformance.adapter.interface import Adapter, Group
+from conformance.rank.accelerator import Graph
 from conformance.rank.late_writes import LateWrites
 from conformance.rank.library import Raised, library
 from conformance.rank.memory import Storage
@@ -30,6 +31,8 @@ class World:
     #: The current case's live buffers. The last few that it replaced are kept, so that a new one has a new address.
     buffers: dict[str, Storage] = field(default_factory=dict)
     replaced: deque[Storage] = field(default_factory=lambda: deque(maxlen=4))
+    #: The current case's graphs, by number.
+    graphs: dict[int, Graph] = field(default_factory=dict)
     #: It has been shut down.
     left: bool = False
 

@@ -102,7 +102,7 @@ def build_record(
     subject = _subject(case, judgement, problems)
     axes = {"op": case.op} if unconnected else axes_of(case, subject)
     record = CaseRecord(
-        executor.target.spec,
+        executor.target.name,
         case.id,
         "connect" if unconnected else case.op,
         case.device,

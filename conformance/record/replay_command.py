@@ -18,9 +18,11 @@ def replay_command(executor: Executor, what: str, seed: int) -> str:
         ("--preload", map(_absolute_module, options.preload)),
         ("--expect", map(os.path.abspath, options.expect)),
         ("--require", options.require),
+        ("--scenarios", options.scenarios if what.startswith("user/") else ()),
     ):
         words += [word for value in values for word in (option, value)]
     words += ["--capabilities", os.path.abspath(options.capabilities)] if options.capabilities else []
+    words += ["--share-devices"] if options.share_devices else []
     words += ["--timeout-scale", f"{options.timeout_scale:g}"] if options.timeout_scale != 1 else []
     settings = [f"{name}={shlex.quote(value)}" for name, value in target.description.library.settings.items()]
     module, _, argument = _locate(target.spec)

@@ -72,7 +72,7 @@ class ResultsFile:
             elif path.is_file():
                 path.unlink()
 
-    def save_counterexample(self, record: CaseRecord) -> Path:
+    def save_counterexample(self, record: CaseRecord, spec: str) -> Path:
         """As a file for `collconf replay`. Its name has the seed, so that one night does not replace another's."""
         name = f"{record.backend}-{record.case}-{record.seed}"
         path = (
@@ -80,7 +80,7 @@ class ResultsFile:
             / "counterexamples"
             / ("".join(c if c.isalnum() else "-" for c in name)[-200:] + ".json")
         )
-        saved = {"backend": record.backend, "seed": record.seed, "counterexample": record.counterexample}
+        saved = {"backend": spec, "seed": record.seed, "counterexample": record.counterexample}
         try:
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")

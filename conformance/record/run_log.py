@@ -10,10 +10,12 @@ from collections import Counter, defaultdict
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from conformance.adapter.capabilities import unknown_values
 from conformance.forkserver.memory import memory
 from conformance.known.capability_files import Measured
 from conformance.known.failure_files import write_entries
@@ -37,11 +39,13 @@ class RunLog:
         self, results: ResultsFile, options: Options, targets: list[Target], filters: list[str]
     ) -> None:
         self.results, self.options = results, options
-        self.targets = {target.spec: target for target in targets}
+        self.targets = {target.name: target for target in targets}
         self.filters = _filters(options) + filters
         #: How many cases were selected, and how many of them have a record.
         self.planned = self.finished = 0
         self._left_out = 0
+        #: The first case that was left for want of time.
+        self.start_at = ""
         self.counts: Counter[str] = Counter()
         self.unexpected: list[CaseRecord] = []
         self.notes = [
@@ -49,6 +53,19 @@ class RunLog:
             for target in targets
             if target.description.resets
         ]
+        self.notes += [
+            f"the adapter of {target.spec} declares values that no case has: {listing(values)}"
+            for target in targets
+            if (values := unknown_values(target.capabilities))
+        ]
+        self.notes += [
+            f"on {target.name}, ranks shared a card wherever a world had more ranks than there are cards, and then "
+            f"talked over {target.capabilities.shared_transport}"
+            for target in targets
+            if options.share_devices and target.capabilities.exclusive_devices and target.devices != ["cpu"]
+        ]
+        #: For each backend and mistake in its adapter, the case that reports it.
+        self._mistakes: dict[tuple[str, ...], str] = {}
         self._start, self._started = time.monotonic(), datetime.now(timezone.utc)
         self._loaded: list[Loaded] = []
         self._widest = 0
@@ -90,7 +107,7 @@ class RunLog:
             list(self.options.shard),
             self.planned,
             [
-                Backend(target.spec, absolute_spec(target.spec), target.description.library)
+                Backend(target.name, absolute_spec(target.spec), target.description.library)
                 for target in targets
             ],
             list(CLAUSES.values()),
@@ -105,8 +122,16 @@ class RunLog:
 
     def enter(self, finished: FinishedCase, loaded: list[Loaded]) -> None:
         record = finished.record
+        if record.broken == ["adapter.methods"] and record.unexpected:
+            first = self._mistakes.setdefault((record.backend, *record.diagnoses), record.case)
+            if first != record.case:
+                text = f"not judged, because of the adapter's mistake that {first} reports"
+                unjudged: dict[str, Any] = {"clause": None, "broken": [], "ranks": [], "counterexample": None}
+                record = finished.record = replace(record, verdict="skipped", message=text, **unjudged)
         if record.counterexample:
-            saved = shlex.quote(str(self.results.save_counterexample(record)))
+            saved = shlex.quote(
+                str(self.results.save_counterexample(record, self.targets[record.backend].spec))
+            )
             record.replay = record.replay.replace(f"replay {record.case} ", f"replay {saved} ", 1)
         for each in (*finished.late, record):
             self._enter_record(each)
@@ -150,6 +175,8 @@ class RunLog:
                 for index, entry in enumerate(target.known)
                 if self._passed[spec, index] and (spec, index) not in self._in_force
                 if not entry.varying and not entry.inherited
+                # With other settings, a fault of the default ones need not show.
+                if entry.settings or not target.swept
             ]
             if suspects and (self.options.profile == "smoke" or self.options.world_sizes):
                 known = KnownFailures([target.known[index] for index in suspects])
@@ -176,7 +203,15 @@ class RunLog:
         seconds = round(time.monotonic() - self._start, 2)
         self._append(
             EndRecord(
-                status, exit_code, seconds, dict(self.counts), stale, self.notes, self._loaded, self._left_out
+                status,
+                exit_code,
+                seconds,
+                dict(self.counts),
+                stale,
+                self.notes,
+                self._loaded,
+                self._left_out,
+                self.start_at,
             )
         )
 
@@ -196,18 +231,25 @@ class RunLog:
         return lines
 
     def _write_expect(self, path: Path) -> None:
-        several = len(self.targets) > 1
+        several = len({target.spec for target in self.targets.values()}) > 1
         kept = [
             replace(
                 entry,
-                backends=(spec,) if several else entry.backends,
+                backends=(target.spec,) if several else entry.backends,
                 varying=entry.varying or entry.inherited,
             )
-            for spec, target in self.targets.items()
+            for name, target in self.targets.items()
             for index, entry in enumerate(target.known)
-            if (spec, index) not in self._stale
+            if (name, index) not in self._stale
         ]
-        write_entries(path, kept, self.unexpected, several)
+        limits: dict[str, dict[str, Any]] = {
+            name: {
+                "backends": (target.spec,) * several,
+                "settings": target.description.library.settings if target.swept else {},
+            }
+            for name, target in self.targets.items()
+        }
+        write_entries(path, kept, self.unexpected, limits)
 
 
 def _filters(options: Options) -> list[str]:

@@ -34,6 +34,7 @@ def replay_case(
     live: bool,
 ) -> int:
     """The exit status."""
+    catalog.load_scenarios(read_options(given).scenarios)
     if Path(what).is_file() or what.endswith(".json"):
         saved = read_counterexample(Path(what))
         case = saved.counterexample
@@ -86,8 +87,8 @@ def replay_case(
         # It builds the inputs, which takes torch.
         from conformance.replay.script import write_script
 
-        write_script(script, case, record, target, options)
-        click.echo(printable(f"script: {script}"))
+        notice = write_script(script, case, record, target, options)
+        click.echo(printable(f"script: {script}\n{notice}".strip()))
     return (
         1
         if others or record.verdict in FAILING or record.required

@@ -90,14 +90,14 @@ def earlier_cases(
     except ResultsError as error:
         raise UsageError(str(error)) from None
     # A replay command has an adapter file's full path, and the records have it as it was typed.
-    backend = next(
-        (each.name for run in runs for each in run.header.backends if each.spec == backend), backend
-    )
+    names = {backend, *(each.name for run in runs for each in run.header.backends if each.spec == backend)}
     found = [
         (run.cases[:place], record)
         for run in runs
         for place, record in enumerate(run.cases)
-        if record.case == case_id and backend in (None, record.backend) and seed in (None, record.seed)
+        if record.case == case_id
+        and not names.isdisjoint((None, record.backend))
+        and seed in (None, record.seed)
     ]
     if not found:
         raise UsageError(f"{results} has no record of {case_id}" + (f" on {backend}" if backend else ""))

@@ -80,6 +80,9 @@ class Call(BaseStep, frozen=True):
     chained: bool = False
     #: The step whose input values it has too. Its result must then have the same bits.
     like: int | None = None
+    #: In a `Stretch`, neighbouring calls with the same number other than 0 are one graph of the accelerator. It is
+    #: captured the first time. Later calls with that number must be the same again, and only replay it.
+    graph: int = 0
 
     @property
     def collective(self) -> Collective:
@@ -172,6 +175,7 @@ _AXES = (
         "misuse", ("size", "dtype", "operator", "root"), lambda call: call.misuse, prefix=None, scripted=False
     ),
     Axis("trial", tuple(DEVICE_TRIALS), lambda call: call.trial, prefix=None, scripted=False),
+    Axis("graph", (), lambda call: call.graph, str.isdigit, prefix=None, scripted=False),
     # These two follow from the size and from the group.
     Axis("shape", ("ordinary", "scalar", "empty"), prefix=None, declarable=True),
     Axis(
@@ -181,8 +185,15 @@ _AXES = (
         declarable=True,
         added=_MADE,
     ),
+    # Whether all messages of a call go between ranks that are next to each other in the ring.
+    Axis("peers", ("neighbours", "distant"), prefix=None, declarable=True),
+    Axis("world_size", ("2",), accepts=str.isdigit, prefix=None, declarable=True),
 )
 AXES = {axis.name: axis for axis in _AXES}
 CALL_AXES = tuple(axis for axis in _AXES if axis.name in Call.__struct_fields__)
 #: The values of each axis that can be declared. A value in a user's file must be one of them.
 DECLARABLE = {axis.name: axis.values for axis in _AXES if axis.declarable}
+
+
+def is_declarable(axis: str, value: str) -> bool:
+    return value in DECLARABLE[axis] or AXES[axis].takes(value)

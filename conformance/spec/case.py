@@ -83,6 +83,8 @@ class FormWorld(BaseStep, frozen=True, tag="form"):
     #: If false, the library chooses who gets which rank.
     ordered: bool = True
     reuse_uuid: bool = False
+    #: The library is asked to connect only at the first call.
+    lazy: bool = False
 
 
 class Leave(BaseStep, frozen=True):

@@ -80,6 +80,11 @@ _REQUIRED = (
         "A buffer that is freed after an async call is not reused before it is read.",
         _USE,
     ),
+    (
+        "devices.graphs",
+        "A call that was captured in a graph works on the buffers' contents at each replay.",
+        "NCCL user guide, Using NCCL with CUDA Graphs",
+    ),
     ("devices.placement", "A tensor on the wrong device gets the right answer or a clean refusal.", _USE),
     ("gradients.adjoint", "Backward is the adjoint of forward, over the losses of all ranks.", _MATH),
     ("gradients.local", "In the local mode, backward is the adjoint for this rank's loss alone.", _MATH),
@@ -135,7 +140,11 @@ _REQUIRED = (
         "A call is refused only if it is undeclared and has not worked before, and never by a lost connection.",
         _DECLARED,
     ),
-    ("adapter.methods", "The adapter has a method for each call that it declares.", _DECLARED),
+    (
+        "adapter.methods",
+        "The adapter has a method for each call that it declares, and keeps to the interface.",
+        _DECLARED,
+    ),
 )
 
 _ADVISORY = (
@@ -188,6 +197,11 @@ _ADVISORY = (
         "torch.distributed.Work.get_future",
     ),
     ("p2p.self", "A rank can send to itself.", "MPI 3.1, 3.2.4 Blocking Receive; torch.distributed.isend"),
+    (
+        "faults.lazy_connect",
+        "A first call that has yet to connect to a lost peer answers within the timeout.",
+        _USE,
+    ),
     ("liveness.first_try", "A case passes at the first try. If not, the machine starved its ranks.", _USE),
     ("misuse.size", "Ranks that disagree on size get an error, not wrong data, a hang or a crash.", _USE),
     ("misuse.dtype", "Ranks that disagree on dtype get an error, not wrong data, a hang or a crash.", _USE),

@@ -47,5 +47,7 @@ FAULTS: dict[str, FaultKind] = {
     "partition": FaultKind("partition", "on time", _ANY_TIME, needs_world=True),
     # It heals well before the timeout, since TCP backs off: lost packets are sent again after 0.2 s, then 0.6 s.
     "blip": FaultKind("partition", "on time", _ANY_TIME, "heal", 0.03, 5, rejoins=True, needs_world=True),
+    # Both ends get a TCP reset, as from a firewall that has forgotten the connection. All ranks live on.
+    "reset": FaultKind("reset", "on time", _ANY_TIME, rejoins=True, needs_world=True),
     "storeloss": FaultKind("kill_store", "on time", _ANY_TIME, rejoins=True),
 }

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
@@ -21,13 +21,20 @@ from conformance.spec.case import MAX_WORLD, Case, Fault
 from conformance.spec.collectives import COLLECTIVES
 
 _ORDER = """values common groups handles threads timing buffers history frameworks functional objects gradients
-devices search misuse faults recovery"""
+devices user search misuse faults recovery"""
 #: In the order in which they run.
 TOPICS: dict[str, ModuleType] = {name: import_module(f"conformance.suite.{name}") for name in _ORDER.split()}
 SCENARIOS: dict[str, tuple[str, Scenario]] = {
     scenario.name: (topic, scenario) for topic, module in TOPICS.items() for scenario in module.SCENARIOS
 }
 _ID = re.compile(r"([a-z_]+)/([a-z0-9_.-]+)/([a-z][a-z0-9_]*)/w([1-9][0-9]{0,5})")
+
+
+def load_scenarios(paths: Sequence[str]) -> None:
+    """Add the user's own, to the profiles and to the ids that can be built."""
+    if paths:
+        _all_cases.cache_clear()
+    TOPICS["user"].load(paths)
 
 
 def build(case_id: str) -> Case:
@@ -97,7 +104,9 @@ def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities
     named = {op for rule in capabilities.supports for op in rule.op}
     lacking = {op for op, collective in COLLECTIVES.items() if collective.optional and op not in named}
     dtypes = {dtype for rule in capabilities.supports for dtype in rule.dtype}
-    options = Options(options.profile, world_sizes=options.world_sizes, sizes=options.sizes)
+    options = Options(
+        options.profile, world_sizes=options.world_sizes, sizes=options.sizes, scenarios=options.scenarios
+    )
     top = PROFILES.index(options.profile)
     for level, case in (each for device in kinds for each in _all_cases(options, device)):
         # Of the cases that cost a restart, faults move up one profile and refusals to the last.

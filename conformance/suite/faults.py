@@ -117,6 +117,7 @@ _SAMPLE = {
     "partition": ("between", "transfer"),
     "blip": ("between", "transfer"),
     "storeloss": ("formation", "between"),
+    "reset": ("between", "transfer", "inflight"),
 }
 
 

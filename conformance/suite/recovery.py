@@ -82,7 +82,7 @@ def _pinned(world: int, op: str, mode: str) -> list[Step] | None:
     return [*calls[:8], CountResources(), *calls[8:], Sync(), CountResources()] if calls else None
 
 
-_CAUSES = ("none", "kill", "exit", "stop", "skip", "late", "abort", "partition", "storeloss")
+_CAUSES = ("none", "kill", "exit", "stop", "skip", "late", "abort", "partition", "storeloss", "reset")
 RECOVERY = Scenario(
     "recovery",
     {"style": STYLES, "fault": _CAUSES, "recovery": CHANGES},
@@ -120,7 +120,7 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from RECOVERY.cases(tier, three, fault=["none", "kill"])
         yield from RECOVERY.cases(tier, three, fault=["stop", "partition"], recovery=["smaller"])
         yield from RECOVERY.cases(tier, three, fault=["skip", "storeloss"], recovery=["permuted"])
-        yield from RECOVERY.cases(tier, three, fault=["skip"], recovery=["same"])
+        yield from RECOVERY.cases(tier, three, fault=["skip", "reset"], recovery=["same"])
         yield from CONTRACT.cases(tier, three)
         yield from CYCLING.cases(tier, tier.near(2))
         yield from PINNED.cases(tier, tier.near(2), op=["allreduce", "broadcast"])

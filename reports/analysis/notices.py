@@ -79,6 +79,8 @@ def _about_run(run: Run) -> Iterator[Notice]:
     progress = f"{recorded:,} of {planned:,} planned results" if planned else plural(recorded, "result")
     if run.end is None:
         yield Notice(f"The run was interrupted or is still going: it has {progress} and no end record.", True)
+    elif run.end.status == "out of time":
+        yield Notice(f"The run used up its time budget: it has {progress}.", True, chosen=True)
     elif run.end.status != "finished":
         ending = _ENDINGS.get(run.end.status, f"The run ended as {one_line(run.end.status, 40)}")
         yield Notice(f"{ending}: it has {progress}.", True)

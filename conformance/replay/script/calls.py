@@ -1,5 +1,6 @@
 """The lines of a script for one call: its data, the call itself, and its checks."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import accumulate
@@ -10,7 +11,7 @@ import numpy as np
 from conformance.data.elements import Array, decode
 from conformance.data.programs import streams_of
 from conformance.data.reference import Reference, adjoint
-from conformance.data.streams import cycle, upstream_streams
+from conformance.data.streams import converted, cycle, upstream_streams
 from conformance.data.tolerance import gradient_bound, reduction_bound
 from conformance.errors import UsageError
 from conformance.generate.buffers import slots_of_side, source_of
@@ -29,7 +30,7 @@ from conformance.spec.apis import APIS, RETURNING_APIS
 from conformance.spec.axes import WORLD, Call
 from conformance.spec.collectives.plan import Buffer, Plan
 from conformance.spec.contexts import CONTEXTS
-from conformance.spec.dtypes import BITWISE, PREMUL_FACTOR, DType
+from conformance.spec.dtypes import BITWISE, DTYPES, PREMUL_FACTOR, DType
 from conformance.spec.layouts import CONJUGATE, NEGATED, place
 
 
@@ -101,8 +102,7 @@ class CallWriter:
             yield from self._placed(side, rank)
         if plan.aliasing in ("block", "entry"):
             yield from self._nested(plan, rank)
-        expected = (f"({self._content(each)}, {self._result_tolerance(each)})" for each in plan.outputs)
-        yield f"expected{n} = [{', '.join(expected)}]"
+        yield f"expected{n} = [{', '.join(self._expected(plan))}]"
         if plan.input_splits:
             yield f"input_splits{n}, output_splits{n} = {plan.input_splits}, {plan.output_splits}"
         yield from self._context_data()
@@ -113,6 +113,16 @@ class CallWriter:
         if has_gradient(self.call):
             yield from self._gradient_data(rank)
             yield f"inputs{n} = [t.requires_grad_() for t in inputs{n}]"
+
+    def _expected(self, plan: Plan) -> list[str]:
+        """Each result with its tolerance, in the dtype that the adapter declares for it."""
+        results = copy.copy(self)
+        results.dtype = DTYPES[
+            self.writer.target.capabilities.result_dtype(self.streams.operator, self.dtype.name)
+        ]
+        if results.dtype != self.dtype:
+            results.reference = Reference(converted(self.streams, results.dtype), plan.contributors)
+        return [f"({results._content(each)}, {results._result_tolerance(each)})" for each in plan.outputs]
 
     def _context_data(self) -> Iterator[str]:
         n, tensors = self.n, CONTEXTS[self.call.context].tensors
@@ -179,6 +189,8 @@ class CallWriter:
             and self.writer.text(
                 "premul" if operator == "premul" else "op", name=operator.upper(), factor=PREMUL_FACTOR
             ),
+            "factor": PREMUL_FACTOR if operator == "premul" else 1.0,
+            "members": self.members,
             "root": call.root,
             "global_root": self.members[call.root],
             "size": self.size,
@@ -254,7 +266,7 @@ class CallWriter:
         elif use != "waited":
             used = "pickle.loads(pickle.dumps(t))" if use == "pickled" else "t.view(t.shape)"
             yield f"results{n} = [{used} for t in results{n}]"
-        if APIS[self.call.api].lazy and "resolve" in self.writer.target.description.script:
+        if APIS[self.call.api].lazy and "resolve" in self.writer.source:
             yield from self._in_mode(
                 "wait", [f"results{n} = [{self.writer.text('resolve', result='t')} for t in results{n}]"]
             )

@@ -64,6 +64,8 @@ def check(what, actual, expected, tolerance=0):
 
 
 def check_outside(what, view):
+    if hasattr(view, "returned"):
+        return
     storage = torch.empty(0, dtype=view.dtype, device=device).set_(view.untyped_storage())
     outside = torch.ones(len(storage), dtype=torch.bool)
     outside[torch.arange(len(storage)).as_strided(view.shape, view.stride(), view.storage_offset())] = False
@@ -80,6 +82,9 @@ def main(index, directory, meet):
     os._exit(1 if wrong else 0)
 
 
+{start}'''
+
+FORKED_START = """\
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as directory:
         arguments = directory, mp.get_context("fork").Barrier(WORLD_SIZE)
@@ -95,4 +100,4 @@ if __name__ == "__main__":
             for process in ranks.processes:
                 process.kill()
     print("right on every rank")
-'''
+"""

@@ -12,16 +12,20 @@ if TYPE_CHECKING:
     from conformance.replay.script.calls import CallWriter
 
 
+class NoSourceText(UsageError):
+    pass
+
+
 class Writer:
-    def __init__(self, case: Case, seed: int, target: Target) -> None:
-        self.case, self.seed, self.target = case, seed, target
+    def __init__(self, case: Case, seed: int, target: Target, source: dict[str, str]) -> None:
+        self.case, self.seed, self.target, self.source = case, seed, target, source
         #: The calls so far, by step.
         self.calls: dict[int, CallWriter] = {}
 
     def text(self, name: str, /, **fields: object) -> str:
-        if name not in self.target.description.script:
-            raise UsageError(f"--script: the adapter of {self.target.spec} has no source text for {name}")
-        return self.target.description.script[name].format(**fields)
+        if name not in self.source:
+            raise NoSourceText(f"--script: the adapter of {self.target.spec} has no source text for {name}")
+        return self.source[name].format(**fields)
 
     def members(self, group: int) -> tuple[int, ...]:
         return self.case.members(group, self.target.capabilities.group_order)

@@ -67,8 +67,8 @@ COLLECTIVE = Collective(
     {
         "plain": Form(_plain, "allgather", (*LIST_APIS, "object"), listed=True),
         "single": Form(_single, "allgather_single", RETURNING_APIS),
-        "stacked": Form(_stacked, "allgather_single", rare=True),
-        "inplace": Form(_inplace, "allgather_single", aliased=True, rare=True),
+        "stacked": Form(_stacked, "allgather_single", rare=True, needs="stacked"),
+        "inplace": Form(_inplace, "allgather_single", aliased=True, rare=True, needs="inplace"),
         "ragged": Form(_uneven(Site.ragged), "allgather_ragged", ("autograd",), needs_rows=True, rare=True),
         "zerosplit": Form(_uneven(Site.sparse), "allgather_ragged", needs_rows=True, rare=True),
         "coalesced": Form(_coalesced, "allgather_coalesced", tensors=COALESCED, needs_rows=True, rare=True),

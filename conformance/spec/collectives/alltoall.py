@@ -1,6 +1,7 @@
 """Block r of each rank's input goes to rank r, which holds what it gets in rank order."""
 
 from collections.abc import Callable
+from functools import partial
 
 from conformance.spec.apis import LIST_APIS, RETURNING_APIS
 from conformance.spec.collectives.plan import Collective, Form, Plan, Site, concatenated
@@ -56,20 +57,18 @@ def _single(rows: Rows) -> Callable[[Site], Plan]:
     return plan
 
 
+_with_splits = partial(Form, method="alltoall_single", apis=RETURNING_APIS, needs_rows=True, needs="uneven")
+
 COLLECTIVE = Collective(
     "alltoall",
     {
         "plain": Form(_listed(_even), "alltoall", LIST_APIS),
         "ragged": Form(_listed(_uneven), "alltoall_ragged", needs_rows=True, rare=True),
         "single": Form(_single(_even), "alltoall_single", RETURNING_APIS, needs_rows=True),
-        "uneven": Form(_single(_uneven), "alltoall_single", RETURNING_APIS, needs_rows=True),
-        "zerosplit": Form(
-            _single(_with_zeros), "alltoall_single", RETURNING_APIS, needs_rows=True, rare=True
-        ),
-        "skewed": Form(_single(_skewed), "alltoall_single", RETURNING_APIS, needs_rows=True, added=True),
-        "partly_even": Form(
-            _single(_partly_even), "alltoall_single", RETURNING_APIS, needs_rows=True, added=True
-        ),
+        "uneven": _with_splits(_single(_uneven)),
+        "zerosplit": _with_splits(_single(_with_zeros), rare=True),
+        "skewed": _with_splits(_single(_skewed), added=True),
+        "partly_even": _with_splits(_single(_partly_even), added=True),
     },
     per_rank=True,
     usual_form="single",

@@ -147,6 +147,9 @@ class Form:
     has_async: bool = True
     #: It came after the first release. The covering leaves it out, and so does `*` in a declaration.
     added: bool = False
+    #: It asks more of a method than that method's plainest form does, which an adapter may overlook. So it is
+    #: tried only if the adapter declares the form that is named here.
+    needs: str = ""
 
 
 def along(plan: Callable[[Site], Plan], method: str) -> dict[str, Form]:

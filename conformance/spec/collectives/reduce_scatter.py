@@ -61,8 +61,10 @@ COLLECTIVE = Collective(
     {
         "plain": Form(_plain, "reduce_scatter", LIST_APIS, listed=True),
         "single": Form(_single, "reduce_scatter_single", RETURNING_APIS, needs_rows=True),
-        "stacked": Form(_stacked, "reduce_scatter_single", rare=True),
-        "inplace": Form(_inplace, "reduce_scatter_single", needs_rows=True, aliased=True, rare=True),
+        "stacked": Form(_stacked, "reduce_scatter_single", rare=True, needs="stacked"),
+        "inplace": Form(
+            _inplace, "reduce_scatter_single", needs_rows=True, aliased=True, rare=True, needs="inplace"
+        ),
         "ragged": Form(_listed(Site.ragged), "reduce_scatter_ragged", needs_rows=True, rare=True),
         "zerosplit": Form(_listed(Site.sparse), "reduce_scatter_ragged", needs_rows=True, rare=True),
         "single_coalesced": Form(

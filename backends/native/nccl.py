@@ -1,0 +1,98 @@
+"""torch.distributed over NCCL."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from msgspec.structs import replace
+
+from backends.declaring import COMMON_OPERATORS, FLOATS, INTEGERS, contiguous
+from backends.native.adapter import NOT_IN_TORCH, OTHER_APIS, C10d
+from conformance import Capabilities, Group, Library, Refusal, Rendezvous
+
+#: The suite gives a longer timeout than this only where it must never come.
+_FAULT_SECONDS = 300
+
+
+def implementation() -> str:
+    """What this torch takes the name `nccl` for. Its variables and its release both change that."""
+    c10d: Any = dist.distributed_c10d
+    if getattr(c10d, "_use_torchcomms_enabled", bool)():
+        return "torchcomms"
+    if not (newer := getattr(c10d, "ProcessGroupNCCL2", None)):
+        return "legacy"
+    chosen = os.environ.get("TORCH_DIST_USE_NCCL2")
+    by_default = torch.__version__ >= "2.15"
+    only_one = newer is getattr(c10d, "ProcessGroupNCCL", None)
+    return "nccl2" if only_one or chosen == "1" or (by_default and chosen != "0") else "legacy"
+
+
+def with_nccl_details(library: Library) -> Library:
+    """The cards are in every run's header."""
+    driver = Path("/sys/module/nvidia/version")
+    details = {
+        "nccl": ".".join(map(str, torch.cuda.nccl.version())),
+        "cuda": str(torch.version.cuda),
+        "driver": driver.read_text().strip() if driver.exists() else "unknown",
+    }
+    return replace(library, details=details)
+
+
+def pose_as_own_host(rendezvous: Rendezvous) -> None:
+    """NCCL refuses two ranks with one host and card. Ranks of different hosts talk over sockets."""
+    if rendezvous.shared_device:
+        os.environ |= {"NCCL_HOSTID": f"{os.uname().nodename}-{rendezvous.process}", "NCCL_NET": "Socket"}
+
+
+class Nccl(C10d):
+    parameter = ""
+    backend = "nccl"
+    install = "install a CUDA build of torch"
+    settings = (
+        "NCCL_*",
+        "TORCH_NCCL_*",
+        "TORCH_DIST_USE_NCCL2",
+        "TORCH_DISTRIBUTED_USE_TORCHCOMMS",
+        "TORCH_DISTRIBUTED_DEBUG",
+    )
+    capabilities = Capabilities(
+        supports=(
+            contiguous(FLOATS, (*COMMON_OPERATORS, "avg")),
+            contiguous(INTEGERS, COMMON_OPERATORS),
+            OTHER_APIS,
+        ),
+        refuses=(
+            *NOT_IN_TORCH,
+            Refusal(op=("allgather",), form=("coalesced",)),
+            Refusal(form=("monitored", "hightags")),
+        ),
+        promises=("async", "recreate", "every_form", "graphs", "lazy_connect"),
+        devices=("cuda",),
+        exclusive_devices=True,
+        group_order="sorted",
+        fault_model="raises",
+        shortest_timeout=10.0,
+        slow_start=True,
+        shared_transport="TCP sockets",
+    )
+
+    def describe(self) -> Library:
+        return replace(with_nccl_details(super().describe()), implementation=implementation())
+
+    def _binding(self, rendezvous: Rendezvous) -> dict[str, Any]:
+        """With a `device_id` the communicator is made at once. Without one, the first collective makes it."""
+        return {} if rendezvous.lazy else {"device_id": rendezvous.device}
+
+    def connect(self, rendezvous: Rendezvous) -> Group:
+        pose_as_own_host(rendezvous)
+        if (seconds := rendezvous.timeout.total_seconds()) < _FAULT_SECONDS:
+            # By default torch's watchdog ends the process at a timeout. Blocking wait raises in the caller
+            # instead, but makes every wait block the host, so only the cases that inject faults get it.
+            os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "1"
+            if not rendezvous.lazy:
+                # Making a communicator is otherwise a blocking call that no timeout covers.
+                os.environ["TORCH_NCCL_USE_COMM_NONBLOCKING"] = "1"
+                os.environ["TORCH_NCCL_NONBLOCKING_TIMEOUT"] = str(round(seconds))
+        return super().connect(rendezvous)
