@@ -64,6 +64,31 @@ FLAGS = {
 }
 
 
+#: Those that `collconf soak` has too.
+SOAK_FLAGS = (
+    *(
+        "--backend",
+        "--preload",
+        "--world-sizes",
+        "--devices",
+        "--device-ids",
+        "--share-devices",
+        "--local",
+        "--sweep",
+    ),
+    *(
+        "--seed",
+        "--timeout-scale",
+        "--expect",
+        "--capabilities",
+        "--rank-wrapper",
+        "--rank-memory",
+        "--label",
+        "--report-dir",
+    ),
+)
+
+
 def destination(flag: str) -> str:
     return flag.removeprefix("--").replace("-", "_")
 

@@ -82,10 +82,8 @@ def device_type(text: str) -> str:
 
 def duration(text: str) -> float:
     """In seconds."""
-    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-    part = (
-        r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?) ?"
-    )
+    units = {"us": 1e-6, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    part = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(us|ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?) ?"
     words = re.sub(r"^[0-9.]+$", r"\g<0>s", text.strip().lower())
     parts = re.findall(part, words) if re.fullmatch(f"(?:{part})+", words) else []
     if not (seconds := sum(float(count) * units.get(unit, units[unit[0]]) for count, unit in parts)):

@@ -94,13 +94,15 @@ class RankEvidence(Struct, omit_defaults=True):
     stack: str = ""
 
 
-class Mismatch(Struct, frozen=True):
+class Mismatch(Struct, frozen=True, omit_defaults=True):
     """One wrong element. Values are text, since JSON has no NaN."""
 
     rank: int
     where: str
     expected: str
     actual: str
+    #: The bits in which the two differ, in hexadecimal.
+    flipped: str = ""
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
@@ -173,6 +175,67 @@ class CaseRecord(Struct, tag="case", tag_field="type", omit_defaults=True):
         return (self.required and not self.required_known) or (self.verdict in FAILING and not self.known)
 
 
+class SoakSeries(Struct, omit_defaults=True):
+    """One call that a soak has repeated. A call's latency is the mean over its ranks, in seconds."""
+
+    case: str
+    op: str
+    dtype: str
+    #: Empty for a call that only moves data.
+    operator: str
+    #: Of a rank's largest buffer.
+    bytes: int
+    calls: int
+    wrong: int
+    median: float
+    p99: float
+    worst: float
+    #: In bytes a second, at the median latency, as nccl-tests defines them.
+    algorithm_bandwidth: float
+    bus_bandwidth: float
+    #: For up to 60 parts of the soak: the seconds since its start, and the mean and the worst latency.
+    over_time: list[tuple[float, float, float]] = []
+
+
+class SoakPair(Struct, omit_defaults=True):
+    """One call, on a group of two ranks."""
+
+    ranks: tuple[int, int]
+    op: str
+    bytes: int
+    calls: int
+    wrong: int
+    median: float
+
+
+class SoakRecord(Struct, tag="soak", tag_field="type", omit_defaults=True):
+    """The summary of a soak of one backend and world. Its failures are case records."""
+
+    backend: str
+    device: str
+    world_size: int
+    seconds: float
+    #: The host of each rank.
+    hosts: list[str] = []
+    #: All that were checked, those of follow-up rounds too.
+    calls: int = 0
+    wrong: int = 0
+    hangs: int = 0
+    crashes: int = 0
+    errors: int = 0
+    #: Failures that were counted but have no case record, since there were more than `failure_limit`.
+    left_out: int = 0
+    failure_limit: int = 0
+    series: list[SoakSeries] = []
+    pairs: list[SoakPair] = []
+    #: A line for each rank, host or link that the evidence singles out, without the word `suspect`.
+    suspects: list[str] = []
+    #: What the evidence does not settle, and what could not be tried.
+    remarks: list[str] = []
+    #: A line for each threshold of the user's that was missed. Any fails the soak.
+    too_slow: list[str] = []
+
+
 class EndRecord(Struct, tag="end", tag_field="type"):
     #: `finished`; `stopped` (by `-x`); `out of time`; `interrupted`; or `aborted` (by a fault outside the library).
     status: str = "finished"
@@ -189,4 +252,4 @@ class EndRecord(Struct, tag="end", tag_field="type"):
     start_at: str = ""
 
 
-Record = RunRecord | CaseRecord | EndRecord
+Record = RunRecord | CaseRecord | SoakRecord | EndRecord

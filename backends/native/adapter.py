@@ -64,6 +64,7 @@ class C10d(Adapter):
             "isolated_groups",
             "recreate",
             "every_form",
+            "torch_group",
         ),
         devices=ANY,
         group_order="sorted",
@@ -186,6 +187,7 @@ class Gloo(C10d):
             contiguous(COMPLEX, ("sum", "avg")),
             OTHER_APIS,
             _HANDLING,
+            Support(op=("workload",)),
             Support(scope=("split",)),
         ),
         refuses=(

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from backends.declaring import COMMON_OPERATORS, FLOATS, INTEGERS, contiguous
 from backends.native.adapter import NOT_IN_TORCH, OTHER_APIS, C10d
 from conformance import Capabilities, Group, Library, Refusal, Rendezvous
+from conformance.adapter.capabilities import Support
 
 #: The suite gives a longer timeout than this only where it must never come.
 _FAULT_SECONDS = 300
@@ -62,13 +63,14 @@ class Nccl(C10d):
             contiguous(FLOATS, (*COMMON_OPERATORS, "avg")),
             contiguous(INTEGERS, COMMON_OPERATORS),
             OTHER_APIS,
+            Support(op=("workload",)),
         ),
         refuses=(
             *NOT_IN_TORCH,
             Refusal(op=("allgather",), form=("coalesced",)),
             Refusal(form=("monitored", "hightags")),
         ),
-        promises=("async", "recreate", "every_form", "graphs", "lazy_connect"),
+        promises=("async", "recreate", "every_form", "torch_group", "graphs", "lazy_connect"),
         devices=("cuda",),
         exclusive_devices=True,
         group_order="sorted",

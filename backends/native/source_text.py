@@ -87,6 +87,7 @@ def script(backend: str) -> dict[str, str]:
             "group0 = dist.group.WORLD"
         ),
         "new_group": "dist.new_group({ranks}, timedelta(seconds=TIMEOUT), use_local_synchronization={members_only})",
+        "torch_group": "",
         "disconnect": "dist.destroy_process_group()",
         "split_group": "split({ranks})",
         "block": "dist._coalescing_manager({group})",

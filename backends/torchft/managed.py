@@ -21,6 +21,7 @@ from backends.torchft.declared import GLOO_CALLS, over
 from backends.torchft.lighthouses import JOIN_TIMEOUT, Lighthouses
 from backends.torchft.process_groups import Gloo, TorchFT
 from conformance import Adapter, Group, Handle, Refusal, Rendezvous, Request
+from conformance.adapter.capabilities import Support
 
 
 class Replica(TorchFTGroup):
@@ -38,10 +39,12 @@ class Replica(TorchFTGroup):
         self.store_server = Adapter()
         host, port = self.store_server.open_rendezvous(1, rendezvous.host).split("/")[0].rsplit(":", 1)
         self.managed = pg
+        #: What the Manager copies to a replica that is behind.
+        self.state: dict[str, Any] = {}
         self.manager = Manager(
             pg,
-            load_state_dict=lambda state: None,
-            state_dict=dict,
+            load_state_dict=self.state.update,
+            state_dict=self.state.copy,
             min_replica_size=1,
             use_async_quorum=False,
             timeout=rendezvous.timeout,
@@ -72,6 +75,14 @@ class Replica(TorchFTGroup):
         self.end_step()
         self.manager.start_quorum()
         self.committed = None
+
+    def commit_step(self, gradient: torch.Tensor) -> bool:
+        """The next step opens at once. A replica that heals then would get the state before its update, so one
+        may join only through `reconfigure`, whose steps change no state."""
+        self.manager.allreduce(gradient).wait()
+        committed = self.end_step()
+        self.start_step()
+        return committed
 
     def _await_members(self, rendezvous: Rendezvous) -> None:
         """Take steps without calls until a quorum has every member: the first to arrive may get one alone."""
@@ -124,13 +135,13 @@ class Managed(TorchFT):
     known_failures = (Path(__file__).with_name("torchft-managed.toml"), *Gloo.known_failures)
     capabilities = replace(
         Gloo.capabilities,
-        supports=over(native.Gloo.capabilities, GLOO_CALLS, ("world",)),
+        supports=(*over(native.Gloo.capabilities, GLOO_CALLS, ("world",)), Support(op=("workload",))),
         refuses=(
             *Gloo.capabilities.refuses,
             # The Manager averages only what `torch.is_floating_point`.
             Refusal(op=("allreduce",), form=("plain",), dtype=COMPLEX, operator=("avg",)),
         ),
-        promises=("async", "tags", "recreate", "every_form"),
+        promises=("async", "tags", "recreate", "every_form", "heals"),
         fault_model="swallows",
     )
 

@@ -102,6 +102,24 @@ class _WithSubgroups(TorchFT):
             group.pg.configure(address, str(world.process), ranks.index(world.rank), len(ranks))
         return group
 
+    def init_default_group(self) -> None:
+        """Register a torch backend whose groups are torchft's, each configured on a prefix of its own."""
+        import torch.distributed as dist
+
+        world = self.rendezvous
+
+        def create(options: Any, _: object) -> Any:
+            ranks = tuple(options.global_ranks_in_group or range(world.world_size))
+            group: Any = self.new_group(GroupRequest(ranks, Group(), world.timeout))
+            return group.pg
+
+        dist.Backend.register_backend(
+            "torchft", create, extended_api=True, devices=sorted({"cpu", world.device.type})
+        )
+        dist.init_process_group(
+            "torchft", store=dist.HashStore(), rank=world.rank, world_size=world.world_size
+        )
+
     def free_group(self, group: Group) -> None:
         assert isinstance(group, TorchFTGroup)
         self.subgroups.remove(group)
@@ -119,7 +137,15 @@ class Gloo(_WithSubgroups):
     capabilities = Capabilities(
         supports=over(native.Gloo.capabilities, GLOO_CALLS, ANY),
         refuses=refused_by(native.Gloo.capabilities),
-        promises=("async", "tags", "concurrent_groups", "isolated_groups", "recreate", "every_form"),
+        promises=(
+            "async",
+            "tags",
+            "concurrent_groups",
+            "isolated_groups",
+            "recreate",
+            "every_form",
+            "torch_group",
+        ),
         devices=("cpu", "cuda"),
         fault_model="raises",
         reconfigure="address",
@@ -133,7 +159,7 @@ class Nccl(_WithSubgroups):
         native.Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, ANY),
         refuses=refused_by(native.Nccl.capabilities),
-        promises=("async", "recreate", "every_form"),
+        promises=("async", "recreate", "every_form", "torch_group"),
         group_order="given",
         # Its wait only orders streams. A timer aborts the communicator, and `errored` then tells.
         fault_model="swallows",

@@ -27,6 +27,8 @@ Promise = Literal[
     "isolated_groups",  # a group that does not contain a fault's victim keeps working
     "recreate",  # after a fault, `disconnect` and `connect` form a new world in the same processes
     "every_form",  # the adapter passes every form on as it is, so undeclared ones may be tried too
+    "torch_group",  # the world can be torch's default process group, which workloads need
+    "heals",  # a world goes on without a lost replica, and copies `Group.state` to a new one
     "graphs",  # calls can be captured in a graph of the accelerator
     "lazy_connect",  # `connect` honours `Rendezvous.lazy`
 ]

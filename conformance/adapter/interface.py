@@ -191,6 +191,9 @@ class Group:
 
     `block(request, body)` calls `body()` inside the library's coalescing block, and returns like any call.
     `data_parallel(module)` returns the module wrapped for data-parallel training on this group.
+
+    Under the promise `heals`, `state` is a dict that the library copies to a replica that joins, and
+    `commit_step(gradient)` averages a tensor in place over the live replicas, and says whether the step counts.
     """
 
     def rank(self) -> int | None:
@@ -298,6 +301,10 @@ class Adapter:
 
     def begin_case(self) -> None:
         """Called on every rank before a case: a chance to reset state that earlier cases left in the library."""
+
+    def init_default_group(self) -> None:
+        """Under the promise `torch_group`: make the world torch's default process group, if `connect` has not."""
+        raise NotImplementedError("the adapter has no init_default_group")
 
     def abort(self) -> None:
         """The library's own way for one rank to give up on a world."""

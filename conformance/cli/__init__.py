@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,18 @@ from typing import Any
 import click
 
 from conformance.errors import HarnessError, UsageError, require_linux
-from conformance.flags import FLAGS, report_directory
+from conformance.flags import FLAGS, SOAK_FLAGS, report_directory
 from reports.commands import diff, report
 from reports.text import printable
 
 _PACKAGE = Path(__file__).parent.parent
 
 
-def _flags(replay: bool) -> Callable[[Any], Any]:
+def _flags(names: Iterable[str]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
-        for name, flag in reversed(FLAGS.items()):
-            if flag.replay or not replay:
-                kind: dict[str, Any] = {"metavar": flag.metavar} if flag.metavar else {"is_flag": True}
-                command = click.option(name, multiple=flag.repeatable, help=flag.help, **kind)(command)
+        for name, flag in reversed([(name, FLAGS[name]) for name in names]):
+            kind: dict[str, Any] = {"metavar": flag.metavar} if flag.metavar else {"is_flag": True}
+            command = click.option(name, multiple=flag.repeatable, help=flag.help, **kind)(command)
         return command
 
     return decorate
@@ -46,7 +45,7 @@ class _PassThrough(click.Command):
 
 
 @collconf.command(cls=_PassThrough, options_metavar="[OPTIONS] [PYTEST ARGUMENTS]")
-@_flags(replay=False)
+@_flags(FLAGS)
 @click.pass_context
 def run(context: click.Context) -> None:
     """Run the suite, with -n auto unless told otherwise.
@@ -109,7 +108,7 @@ def _pytest(arguments: list[str]) -> int:
 
 @collconf.command()
 @click.argument("case")
-@_flags(replay=True)
+@_flags(name for name, flag in FLAGS.items() if flag.replay)
 @click.option(
     "--script", type=click.Path(path_type=Path), help="write a program that shows it without the suite"
 )
@@ -131,6 +130,36 @@ def replay(
     from conformance.replay.command import replay_case
 
     sys.exit(replay_case(case, given, script=script, history=history, debug_rank=debug_rank, live=live))
+
+
+@collconf.command()
+@click.option("--duration", default="10m", metavar="TIME", help="such as 30s, 10m or 2d; 10m by default")
+@click.option(
+    "--sizes", multiple=True, default=["8:128MiB"], metavar="LOW:HIGH", help="doubling; 8:128MiB by default"
+)
+@click.option("--collectives", multiple=True, metavar="NAMES", help="the six core collectives by default")
+@click.option("--dtypes", multiple=True, metavar="NAMES", help="float32 by default")
+@click.option("--operators", multiple=True, metavar="NAMES", help="sum by default")
+@click.option(
+    "--max-latency", metavar="TIME", help="fail if a collective's median at the smallest size is above this"
+)
+@click.option(
+    "--min-bandwidth", metavar="20GB/s", help="fail if its bus bandwidth at the largest size is below this"
+)
+@_flags(SOAK_FLAGS)
+def soak(**given: Any) -> None:
+    """Check and time calls for a while, and name the bad rank, host or link.
+
+    \b
+    Example: collconf soak --backend nccl --duration 10m --sizes 8:128MiB --world-sizes all
+
+    It exits with 1 on wrong data, a hang, a crash or a missed threshold, and otherwise like `run`.
+    """
+    require_linux()
+    from conformance.pool.cluster import launched_run
+    from conformance.soak import command
+
+    sys.exit(launched_run(lambda: command.soak(given), given["local"]))
 
 
 @collconf.command()

@@ -67,3 +67,9 @@ def show(bits: Array, dtype: DType) -> str:
         return f"nan(0x{bits.tobytes()[::-1].hex()})"
     short = [str(np.float32(part)) if dtype.precision <= 24 else repr(part) for part in parts]
     return short[0] if len(short) == 1 else f"complex({', '.join(short)})"
+
+
+def flipped_bits(first: Array, second: Array) -> str:
+    """The bits in which two elements differ, in hexadecimal."""
+    bits = int.from_bytes(first.tobytes(), "little") ^ int.from_bytes(second.tobytes(), "little")
+    return f"0x{bits:0{2 * first.itemsize}x}"

@@ -8,10 +8,17 @@ from conformance.pool.target import Target
 from conformance.spec.axes import Call
 from conformance.spec.case import Case, Fault, FormWorld
 from conformance.spec.faults import FAULTS
+from conformance.spec.workloads import WORKLOADS
 
 #: What a forked rank holds by itself, and how many copies of its largest buffer a case needs at its peak.
 RANK_BYTES = 48 * 2**20
 COPIES = 7
+
+
+_LACKS = {
+    "torch_group": "workloads need a backend that can act as a torch process group",
+    "heals": "healing needs a library that goes on without a lost replica, and brings a new one up to date",
+}
 
 
 def process_count(case: Case) -> int:
@@ -35,6 +42,8 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
     for call in dict.fromkeys(case.calls):
         if not call.optional and (reason := not_for_this_adapter(call, capabilities)):
             return reason
+    for promise in {WORKLOADS[step.kind].promise for step in case.workloads} - set(capabilities.promises):
+        return f"{_LACKS[promise]} (the adapter does not promise {promise})"
     needed = []
     if len({call.thread for call in case.calls} - {0}) > 1:
         needed.append("concurrent_groups")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from conformance.execute.blame import Blame
 from conformance.execute.eligibility import not_offered, not_possible
 from conformance.execute.probing import Prober
 from conformance.execute.refusals import Refusals
@@ -29,12 +30,14 @@ class Executor:
         self.ranks = WarmRanks(target, options, self.known, large_lock)
         self._prober = Prober(self.ranks, self._try)
         self._refusals = Refusals(self.ranks)
+        self._blame = Blame(self.ranks, lambda case, seed: self.run(case, seed, short_deadline=True))
         self._retries: Counter[tuple[str, str]] = Counter()
 
     def close(self) -> None:
         self.ranks.close()
+        self._blame.close()
 
-    def run(self, case: Case, seed: int, short_deadline: bool = False) -> Result:
+    def run(self, case: Case, seed: int, short_deadline: bool = False, retry: bool = True) -> Result:
         """With `short_deadline`, a hang is believed after a few seconds, and nothing is retried."""
         if reason := not_offered(case, self.capabilities):
             return Result(case, Judgement(refusal=reason))
@@ -45,7 +48,7 @@ class Executor:
         if result.judgement.refusal:
             return result
         in_trials = result.judgement.problems + result.judgement.advisories
-        result = self._try(result.case, seed, short_deadline)
+        result = self._try(result.case, seed, short_deadline, retry)
         result.judgement.add(in_trials)
         return result
 
@@ -58,7 +61,7 @@ class Executor:
         ):
             self.ranks.begin(case, seed)
 
-    def _try(self, case: Case, seed: int, short_deadline: bool = False) -> Result:
+    def _try(self, case: Case, seed: int, short_deadline: bool = False, retry: bool = True) -> Result:
         history = list(self.ranks.history) if self.ranks.fit(case) else []
         short = short_deadline or self.known.expects_hang(case)
         for attempt in range(FAULT_ATTEMPTS):
@@ -66,11 +69,14 @@ class Executor:
             if not (first.trace and first.trace.missed) or first.judgement.problems:
                 break
         self._refusals.check(first, seed)
+        self._blame.assign(first, seed)
         unexpected = self.known.unexcused(case, first.judgement)
-        if short_deadline or not should_retry(unexpected, history):
+        if short_deadline or not retry or not should_retry(unexpected, history):
             return first
         self._retries[kind := (case.op, unexpected[0].clause)] += 1
         if self._retries[kind] > RETRIES and not all(problem.starved for problem in unexpected):
             return first
         self.ranks.replace()
-        return after_retry(first, self.ranks.attempt(case, seed, short, stretch=3), self.known, history)
+        second = self.ranks.attempt(case, seed, short, stretch=3)
+        self._blame.assign(second, seed)
+        return after_retry(first, second, self.known, history)

@@ -43,6 +43,9 @@ def state_of_ranks(
     errors = [(p, o) for p in driver.trace.phases for a in p.answers.values() for o in a.outcomes if o.error]
     if any(phase.what != "run" or outcome.disconnection for phase, outcome in errors):
         return "spoiled"
+    if errors and case.workloads:
+        # Nothing tells how far each rank has got.
+        return "spoiled"
     if not judgement.problems and all(outcome.absent and not outcome.optional for _, outcome in errors):
         return "sound"
     if judgement.problems and not known.excuses(case, judgement):

@@ -97,6 +97,8 @@ class Search:
             return strategies.programs(case.world_size, subgroups), programs
         if case.op == "live":
             return strategies.live_programs(case.world_size), programs
+        if case.op == "dtensor":
+            return strategies.dtensors(case.world_size), programs // 3
         if case.op != "schedules":
             return strategies.single_calls(case.op, case.world_size), calls
         styles: tuple[Any, ...] = ("recreate",) * ("recreate" in capabilities.promises)

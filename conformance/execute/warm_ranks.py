@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -14,6 +14,7 @@ from conformance.execute.eligibility import process_count
 from conformance.execute.health import after_health_check, health_check, state_of_ranks
 from conformance.execute.prefetch import Prefetch
 from conformance.generate.signatures import largest_buffer
+from conformance.generate.workloads import is_workload
 from conformance.judge.exhaustion import exhaustion
 from conformance.judge.judgement import Judgement, Problem
 from conformance.judge.verdict import judge
@@ -27,7 +28,8 @@ from conformance.protocol import messages as m
 from conformance.protocol.trace import Phase, Trace
 from conformance.spec.apis import APIS
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, Train
+from conformance.spec.case import Case, Train, Workload
+from conformance.spec.workloads import WORKLOADS
 from reports.records import Library
 
 #: What `torch.autograd.backward` imports on its first call, whatever the library.
@@ -50,14 +52,10 @@ class Result:
     remarks: list[str] = field(default_factory=list)
 
 
-def _imports_lazily(case: Case) -> bool:
-    return any(isinstance(s, Train) or (isinstance(s, Call) and APIS[s.api].returns) for s in case.steps)
-
-
 class WarmRanks:
     def __init__(self, target: Target, options: Options, known: KnownFailures, large_lock: str = "") -> None:
         self.target, self.options, self.known, self._large_lock = target, options, known, large_lock
-        self.sessions = [Session(node) for node in target.nodes]
+        self.sessions = [Session(node, target.adapter) for node in target.nodes]
         self._imports = list(target.description.imports)
         self._lazy_imports = [*target.description.lazy_imports, *_AUTOGRAD_IMPORTS]
         self.pool: Pool | None = None
@@ -128,16 +126,27 @@ class WarmRanks:
         Those imports take seconds on every rank, which would look like a hang of the library. A caller that
         knows its cases can pass them all first, so that the ranks need not be replaced halfway.
         """
-        if self._lazy_imports and any(map(_imports_lazily, cases)):
-            self._imports += self._lazy_imports
-            self._lazy_imports = []
+        wanted = dict.fromkeys(name for case in cases for name in self._imported_by(case))
+        if missing := [name for name in wanted if name not in self._imports]:
+            self._imports += missing
             self.replace()
+
+    def _imported_by(self, case: Case) -> Iterator[str]:
+        for step in case.steps:
+            if isinstance(step, Train) or (isinstance(step, Call) and APIS[step.api].returns):
+                yield from self._lazy_imports
+                return
+            if (
+                isinstance(step, Workload)
+                and (kind := WORKLOADS[step.kind]).promise in self.target.capabilities.promises
+            ):
+                yield from (*self._lazy_imports, *kind.imports, f"conformance.workloads.{kind.module}")
 
     def fit(self, case: Case) -> bool:
         pool = self.pool
-        return bool(
-            pool and (pool.device, pool.size) == (case.device, case.world_size) and not case.disruptive
-        )
+        if not pool or case.disruptive or (self._last and is_workload(self._last[0]) != is_workload(case)):
+            return False
+        return (pool.device, pool.size) == (case.device, case.world_size)
 
     def begin(self, case: Case, seed: int) -> None:
         """Start a case of one call, if the ranks are ready for it. `attempt` then collects the answers."""

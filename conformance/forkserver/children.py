@@ -6,6 +6,7 @@ import mmap
 import os
 import signal
 import socket
+import struct
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,8 @@ from reports.text import printable
 #: How much of the start and of the end of a process's output is kept between two inspections.
 KEPT_OUTPUT = 8192
 
+#: The step that a rank is in, plus 1; or 0. It outlives a crash, and costs far less than a message.
+STEP_MARK = struct.Struct("I")
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_PTRACER = 0x59616D61
@@ -66,8 +69,9 @@ class Child:
     #: We have sent it SIGKILL; and the kernel's count of its own kills when it started.
     killed: bool = False
     oom_kills: int = field(default_factory=oom_kills)
-    #: A flag that a forked process shares. It is 1 while the forkserver holds output that no worker has fetched.
-    holding: mmap.mmap = field(default_factory=lambda: mmap.mmap(-1, 1))
+    #: Memory that a forked process shares. The first byte is 1 while the forkserver holds output that no worker
+    #: has fetched. After it comes the process's `STEP_MARK`.
+    holding: mmap.mmap = field(default_factory=lambda: mmap.mmap(-1, STEP_MARK.size + 1))
     _head: bytearray = field(default_factory=bytearray)
     _tail: bytearray = field(default_factory=bytearray)
     _dropped: int = 0
@@ -94,6 +98,8 @@ class Child:
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         self.holding[0] = 0
         status = Status(self.spawn.name, self.exit, output=output)
+        (mark,) = STEP_MARK.unpack_from(self.holding, 1)
+        status.step = mark - 1 if mark else None
         if asked.threads and self.pid and not self.exit:
             status.threads = self._scheduling()
         if asked.states and self.pid and not self.exit:

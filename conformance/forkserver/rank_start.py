@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from conformance.forkserver.children import PR_SET_PDEATHSIG, PR_SET_PTRACER, Child, prctl
+from conformance.forkserver.children import PR_SET_PDEATHSIG, PR_SET_PTRACER, STEP_MARK, Child, prctl
 from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, dial
 from conformance.protocol.messages import STACK_SIGNAL
@@ -43,7 +43,14 @@ def run_forked(child: Child, settings: m.RankSettings, parent: int) -> None:
         # In this order: output is marked as held before it leaves the pipe.
         return not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and not child.holding[0]
 
-    _run(child.connection, child.writer, settings, child.spawn.debug, quiet)
+    _run(
+        child.connection,
+        child.writer,
+        settings,
+        child.spawn.debug,
+        quiet,
+        lambda step: STEP_MARK.pack_into(child.holding, 1, step + 1),
+    )
 
 
 def main() -> None:
@@ -58,11 +65,16 @@ def main() -> None:
     claim.close()
     os.set_inheritable(connection, False)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    _run(socket.socket(fileno=connection), output, info.settings, flag == b"d", lambda: False)
+    _run(socket.socket(fileno=connection), output, info.settings, flag == b"d", lambda: False, None)
 
 
 def _run(
-    connection: socket.socket, output: int, settings: m.RankSettings, debug: bool, quiet: Callable[[], bool]
+    connection: socket.socket,
+    output: int,
+    settings: m.RankSettings,
+    debug: bool,
+    quiet: Callable[[], bool],
+    mark: Callable[[int], None] | None,
 ) -> None:
     if not debug:
         with open(os.devnull) as nothing:
@@ -83,7 +95,7 @@ def _run(
 
     from conformance.rank.commands import serve
 
-    serve(Channel(connection, m.ToProcess), settings, quiet)
+    serve(Channel(connection, m.ToProcess), settings, quiet, mark)
 
 
 def _await_debugger() -> None:

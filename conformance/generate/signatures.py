@@ -5,7 +5,7 @@ from math import prod
 
 from conformance.generate.calls import bytes_of, form_of, plan_of, shape_of
 from conformance.spec.axes import CALL_AXES, WORLD, Call
-from conformance.spec.case import Case, FreeGroup, MakeGroup, Step, Train
+from conformance.spec.case import Case, FreeGroup, MakeGroup, Step, Train, Workload
 
 
 def _scope(case: Case, group: int) -> str:
@@ -35,6 +35,8 @@ def _of_step(case: Case, step: Step) -> dict[str, str]:
         return {"scope": _scope(case, step.group)}
     if isinstance(step, Train):
         return {"op": "data_parallel", "dtype": step.dtype, "scope": _scope(case, step.group)}
+    if isinstance(step, Workload):
+        return {"op": "workload", "workload": step.kind, "variant": step.variant, "mesh": step.mesh}
     if not isinstance(step, Call):
         return {}
     return _of_call(step, len(case.ranks(step.group)), _scope(case, step.group))
@@ -65,8 +67,8 @@ def _reaches_beyond_neighbours(form: str, size: int) -> bool:
 
 def main_step(case: Case) -> Step:
     """The step that a case is about: the first of its own collective."""
-    actions = [step for step in case.steps if isinstance(step, Call | Train)]
-    own = (step for step in actions if isinstance(step, Train) or step.op == case.op)
+    actions = [step for step in case.steps if isinstance(step, Call | Train | Workload)]
+    own = (step for step in actions if not isinstance(step, Call) or step.op == case.op)
     return next(own, (actions or case.steps)[0])
 
 

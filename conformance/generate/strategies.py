@@ -20,11 +20,13 @@ from conformance.spec.case import (
     Stretch,
     Sync,
     Wait,
+    Workload,
 )
 from conformance.spec.collectives import COLLECTIVES, MIXED_OPS
 from conformance.spec.dtypes import DTYPES, OPERATORS, VALUES
 from conformance.spec.layouts import COVERED_LAYOUTS, LAYOUTS, free_layout
 from conformance.spec.sizes import size_of_shape
+from conformance.spec.workloads import MESHES
 
 _WIDESPREAD = ("float32", "float64", "int32", "int64", "float16")
 
@@ -178,3 +180,16 @@ def schedules(draw: st.DrawFn, world: int, styles: tuple[Any, ...]) -> tuple[Ste
         members = members[rotation % len(members) :] + members[: rotation % len(members)]
         steps += [call, Sync(), FormWorld(members, draw(st.sampled_from(styles))), *core_calls(len(members))]
     return (*steps, Leave())
+
+
+@st.composite
+def dtensors(draw: st.DrawFn, world: int) -> tuple[Step, ...]:
+    """A DTensor of any shape on any mesh, and the placements that it goes through."""
+    mesh = draw(st.sampled_from([name for name, kind in MESHES.items() if world % kind.multiple == 0]))
+    shape = tuple(draw(st.lists(st.sampled_from((4, 1, 2, 3, 5, 7, 8, 9)), min_size=1, max_size=3)))
+    words = ("r", *(f"s{dim}" for dim in range(len(shape))))
+    path = [["p"] * MESHES[mesh].dims]
+    for _ in range(draw(st.integers(1, 4))):
+        # Only what is Partial can stay so.
+        path.append([draw(st.sampled_from((*words, *["p"] * (before == "p")))) for before in path[-1]])
+    return (Workload("dtensor", mesh=mesh, shape=shape, placements=tuple(map(".".join, path[1:]))),)

@@ -28,6 +28,8 @@ def across_ranks(trace: Trace, phase: Phase) -> Iterator[Disagreement]:
             # A reused uuid may be refused; but if every process accepts it, the new order holds.
             and (phase.condition == "recovered" or (step.reuse_uuid and len(returned) == len(step.processes)))
             and phase.what in ("connect", "reconfigure")
+            # Healing does not use a replica's rank. The recovery cases check it.
+            and not trace.case.workloads
         ):
             yield from _ranks(step, index, returned)
         elif isinstance(step, Call) and phase.what == "run":

@@ -6,8 +6,9 @@ from conformance.adapter.capabilities import Capabilities
 from conformance.generate.calls import form_of
 from conformance.protocol.trace import Phase
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, FormWorld, FreeGroup, Step, Tolerate, Wait
+from conformance.spec.case import Case, FormWorld, FreeGroup, Step, Tolerate, Wait, Workload
 from conformance.spec.clauses import DEVICE_TRIALS
+from conformance.spec.workloads import WORKLOADS
 
 CONNECTS = "liveness.connects"
 
@@ -90,3 +91,9 @@ def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabili
     if step.group and spared and "isolated_groups" in capabilities.promises:
         return _all("faults.isolation")._replace(died="faults.survivors")
     return at_risk
+
+
+def name_of(step: Step | None) -> str:
+    if isinstance(step, Workload):
+        return WORKLOADS[step.kind].title
+    return step.op if isinstance(step, Call) else type(step).__name__

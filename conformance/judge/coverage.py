@@ -19,7 +19,7 @@ from conformance.protocol.messages import Outcome
 from conformance.protocol.trace import Phase, Trace
 from conformance.spec.apis import APIS
 from conformance.spec.axes import WORLD, Call
-from conformance.spec.case import Case, Query, Step, Train, Wait
+from conformance.spec.case import Case, Query, Step, Train, Wait, Workload
 from conformance.spec.dtypes import DTYPES
 
 _WAITS = {
@@ -78,6 +78,8 @@ def _of_step(case: Case, phase: Phase, step: Step, returned: list[Outcome]) -> I
         earlier = case.steps[step.like] if step.like is not None else None
         compared = [determinism_clause(step, earlier)] if isinstance(earlier, Call) else []
         return *_of_call(step, size, allocated, polled), *compared
+    if isinstance(step, Workload):
+        return ["workloads.values", *["torch.workloads"] * (step.kind != "healing")]
     return (
         ["groups.identity"]
         if isinstance(step, Query)

@@ -1,9 +1,8 @@
 """When things happened in a fault case."""
 
-from conformance.judge.at_risk import step_at
+from conformance.judge.at_risk import name_of, step_at
 from conformance.judge.judgement import Problem
 from conformance.protocol.trace import Trace
-from conformance.spec.axes import Call
 from reports.records import Event
 
 #: A case of many cycles keeps its last ones: they hold what went wrong, and the fault that is timed.
@@ -38,7 +37,7 @@ def timeline(trace: Trace, problems: list[Problem]) -> list[Event]:
 
 def _name(trace: Trace, what: str, index: int) -> str:
     step = step_at(trace.case, index)
-    return what if what != "run" else step.op if isinstance(step, Call) else type(step).__name__
+    return what if what != "run" else name_of(step)
 
 
 def detection_seconds(trace: Trace) -> float | None:

@@ -8,7 +8,7 @@ from conformance.adapter.capabilities import Capabilities
 from conformance.generate.calls import form_of
 from conformance.generate.signatures import signature
 from conformance.judge.across_ranks import across_ranks
-from conformance.judge.at_risk import AtRisk, clauses_at_risk, step_at
+from conformance.judge.at_risk import AtRisk, clauses_at_risk, name_of, step_at
 from conformance.judge.judgement import Judgement, Problem
 from conformance.protocol.messages import Outcome
 from conformance.protocol.trace import Answer, CpuUse, Phase, Trace
@@ -101,7 +101,7 @@ class _PhaseJudge:
                 "check_late": "the time after the case",
             }
             return names.get(self.phase.what, self.phase.what)
-        name = step.op if isinstance(step, Call) else type(step).__name__
+        name = name_of(step)
         return name if len(self.case.steps) == 1 else f"step {index} ({name})"
 
     def _deaths_and_hangs(self, answer: Answer) -> Iterator[Problem]:

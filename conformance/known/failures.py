@@ -11,7 +11,7 @@ from conformance.generate.signatures import axes_of
 from conformance.judge.at_risk import step_at
 from conformance.judge.judgement import Judgement, Problem, without_numbers
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, Step, Train
+from conformance.spec.case import Case, Step, Train, Workload
 from conformance.spec.clauses import CLAUSES
 
 #: For a library whose ranks get out of step: a field of `where` that looks at earlier steps.
@@ -82,7 +82,7 @@ class KnownFailures:
         """The entries that could excuse some step of the case."""
         if not self._named(case.id):
             return []
-        steps = {step for step in case.steps if isinstance(step, Call | Train)}
+        steps = {step for step in case.steps if isinstance(step, Call | Train | Workload)}
         return sorted({index for step in steps or [None] for index in self._at(case, step)})
 
     def expects_hang(self, case: Case) -> bool:
@@ -95,7 +95,9 @@ class KnownFailures:
         if all(entry.run for entry in self.entries):
             return None
         needed = [
-            s for s in set(case.steps) if isinstance(s, Train) or (isinstance(s, Call) and not s.optional)
+            s
+            for s in set(case.steps)
+            if isinstance(s, Train | Workload) or (isinstance(s, Call) and not s.optional)
         ]
         steps: list[Step | None] = [step] if step else [None, *needed]
         return next(

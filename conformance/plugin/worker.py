@@ -17,6 +17,7 @@ from conformance.errors import HarnessError, UsageError
 from conformance.execute.executor import Executor
 from conformance.execute.prefetch import Prefetch
 from conformance.execute.warm_ranks import WarmRanks
+from conformance.generate.workloads import is_workload
 from conformance.options import Options
 from conformance.pool.target import Target
 from conformance.record.case_record import headline
@@ -129,7 +130,14 @@ class Worker:
                 return (-1,)
             case = item.case
             size = 0 if case.world_size == 2 else case.world_size
-            return item.backend, case.device, case.disruptive, size, topics.index(item.path.stem)
+            return (
+                item.backend,
+                case.device,
+                case.disruptive,
+                is_workload(case),
+                size,
+                topics.index(item.path.stem),
+            )
 
         items.sort(key=place)
         cases = [index for index, item in enumerate(items) if isinstance(item, CaseItem)]

@@ -92,8 +92,9 @@ class ForkserverProcess:
 class Session:
     """One driver's connection to one forkserver."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Node, adapter: tuple[str, str, str] | None = None) -> None:
+        """Given `adapter`, the processes load that one instead of the forkserver's own."""
+        self.node, self._adapter = node, adapter
         self._name = secrets.token_hex(8)
         self._channel: Channel[m.Reply] = self._dial(m.Reply)
         #: What to add to the node's clock to get ours; how far off that was at most; and when.
@@ -139,7 +140,7 @@ class Session:
         """The new process's name, and its channel."""
         name, channel = secrets.token_hex(8), self._dial(m.FromProcess)
         try:
-            channel.send(m.Spawn(name, self._name, title, **how))
+            channel.send(m.Spawn(name, self._name, title, **{"adapter": self._adapter} | how))
             if how.get("launched"):
                 channel.receive()
         except Closed as error:

@@ -199,15 +199,17 @@ class Pool:
                     self._take(answer, _unless_failed(message))
             except Closed:
                 answer.state = "died"
-                answer.exit = self.await_status(answer.process, lambda status: bool(status.exit), 2).exit
+                status = self.await_status(answer.process, lambda status: bool(status.exit), 2)
+                answer.exit, answer.step = status.exit, answer.step if status.step is None else status.step
         return bool(ready)
 
     def _take(self, answer: Answer, message: m.FromProcess) -> None:
         if isinstance(message, m.Progress | m.Report):
             session = self.processes[answer.process].session
             offset, answer.clock_error = session.clock_offset, max(answer.clock_error, session.clock_error)
-            for outcome in message.outcomes:
-                outcome.start, outcome.end = (at and at + offset for at in (outcome.start, outcome.end))
+            for outcome in message.outcomes if offset else ():
+                times = outcome.start, outcome.issued, outcome.end
+                outcome.start, outcome.issued, outcome.end = (at and at + offset for at in times)
             answer.outcomes += message.outcomes
         if isinstance(message, m.Progress):
             answer.step, answer.entered = message.step, True
@@ -226,9 +228,10 @@ class Pool:
                 print(f"rank {answer.process} is process {message.pid}", flush=True)
 
     def _give_up(self, hung: list[Answer]) -> None:
-        self.inspect(answer.process for answer in hung)
+        statuses = self.inspect(answer.process for answer in hung)
         for answer in hung:
-            answer.state = "hung"
+            step = statuses[answer.process].step
+            answer.state, answer.step = "hung", answer.step if step is None else step
             self.processes[answer.process].signal(STACK_SIGNAL)
         deadline = time.monotonic() + 1
         # A dump has ended when its process has printed something, and then nothing more.

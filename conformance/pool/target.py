@@ -17,6 +17,8 @@ class Target(Struct):
     known: list[Entry] = []
     #: The label of its column of a sweep, if it is one.
     swept: str = ""
+    #: The adapter that its processes load, if that is not their forkserver's own.
+    adapter: tuple[str, str, str] | None = None
 
     @property
     def name(self) -> str:

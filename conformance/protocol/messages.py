@@ -129,6 +129,8 @@ class Status(Struct, omit_defaults=True):
     output: str = ""
     #: For each thread, its children's too: nanoseconds on a core, nanoseconds waiting for one, and its turns.
     threads: dict[int, tuple[int, int, int]] = {}
+    #: The step that it entered last, if it has marked one since its last command.
+    step: int | None = None
 
 
 class Reply(_Message):
@@ -227,6 +229,17 @@ class Violation(Struct, omit_defaults=True):
     mismatches: list[Mismatch] = []
     #: What the wrong values are, in words that a known failure can pin. Empty if there are none to tell by.
     diagnosis: str = ""
+    #: The ranks of the world whose contribution, had it been corrupted, would give these wrong values.
+    origins: list[int] = []
+
+
+class SeenCall(Struct):
+    """A call that a workload made on the reference backend."""
+
+    at: float
+    #: The group, in ranks of the world.
+    ranks: tuple[int, ...]
+    call: Call
 
 
 class Outcome(Struct, omit_defaults=True):
@@ -235,6 +248,8 @@ class Outcome(Struct, omit_defaults=True):
     step: int
     start: float = 0.0
     end: float = 0.0
+    #: When an async call returned its handle.
+    issued: float = 0.0
     #: What the library raised; empty if it returned.
     error: str = ""
     disconnection: bool = False
@@ -254,6 +269,7 @@ class Outcome(Struct, omit_defaults=True):
     #: The library allocated the results; and its handle said whether it was complete.
     allocated: bool = False
     polled: bool = False
+    calls: list[SeenCall] = []
     #: What `Join` and `Do` return.
     rank: int | None = None
     size: int | None = None

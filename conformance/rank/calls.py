@@ -47,7 +47,7 @@ from conformance.rank.waiting import check_done, wait_again, wait_for
 from conformance.rank.world import World
 from conformance.spec.apis import APIS
 from conformance.spec.axes import WORLD, Call
-from conformance.spec.case import Allocate, Check, Wait
+from conformance.spec.case import Allocate, Check, Stretch, Wait
 
 AnyCall = CheckedCall | ObjectCall
 
@@ -80,6 +80,8 @@ class Calls:
         self.late: list[m.LateWrite] = []
         #: A second wait has gone wrong, and may still be under way.
         self.stuck = False
+        #: It is in a stretch whose calls are timed.
+        self.timed = False
         #: In a stretch: its calls by step, and those that are over and await the check.
         self._stretch: dict[int, _Made] = {}
         self._unchecked: list[_Made] | None = None
@@ -87,7 +89,7 @@ class Calls:
         self._several_handles = sum(call.handle > 0 for call in calls) > 1
         #: The results that later calls must repeat, by step.
         self._results: dict[int | None, Array | None] = dict.fromkeys(call.like for call in calls)
-        self._disruptive = run.case.disruptive
+        self.disruptive = run.case.disruptive
 
     @property
     def in_stretch(self) -> bool:
@@ -114,7 +116,8 @@ class Calls:
             self.world.replaced.extend([old] if old and not step.same_address else [])
 
     def begin_stretch(self, start: int) -> None:
-        self._unchecked = []
+        stretch = self.case.steps[start]
+        self._unchecked, self.timed = [], isinstance(stretch, Stretch) and stretch.timed
         for index, step in takewhile(
             lambda each: not isinstance(each[1], Check), islice(enumerate(self.case.steps), start, None)
         ):
@@ -123,6 +126,7 @@ class Calls:
 
     def end_stretch(self) -> list[m.Outcome]:
         over, self._unchecked, self._stretch = self._unchecked or [], None, {}
+        self.timed = False
         return self._check(over)
 
     def _prepare(self, index: int, call: Call) -> _Made:
@@ -169,7 +173,7 @@ class Calls:
             )
         if call.chained:
             self._feed(index, made)
-        watched = self._disruptive and bytes_of(call, len(members)) >= 2**22
+        watched = self.disruptive and bytes_of(call, len(members)) >= 2**22
         freeze = (lambda: self.send(m.Frozen())) if self.command.freeze else None
         with self.world.transfers.watch(freeze) if watched else contextlib.nullcontext():
             made.outcome.start = time.monotonic()
@@ -177,6 +181,8 @@ class Calls:
                 made.result = made.checked.start(made.group)
             except Raised as raised:
                 return [self._fail(made, raised)]
+        if self.timed and call.mode == "async":
+            made.outcome.issued = time.monotonic()
         if call.mode == "async" and call.handle:
             self.in_flight[call.handle] = made
             return []
@@ -292,6 +298,8 @@ class Calls:
                 with checked.waiting():
                     made.result = wait_for(handle, how, self.rank, snapshot, scale, outcome)
                 made.waited = handle
+            if self.timed and self.world.device.type != "cpu":
+                library(finish_stream, self.world.device)
             outcome.end = time.monotonic()
             if self.world.device.type == "cpu":
                 self._ask_whether_over(made)

@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
-from conformance.data.elements import Array, differ, encode, identical, show
+from conformance.data.elements import Array, differ, encode, flipped_bits, identical, show
 from conformance.data.reference import Reference, widened
 from conformance.data.streams import converted
 from conformance.data.tolerance import grade, gradient_bound, overflows
 from conformance.generate.calls import form_of, has_strided_buffer, layout_of, plan_of
 from conformance.protocol.messages import Violation
-from conformance.rank.diagnose import STRIDES_IGNORED, UNEXPLAINED, WrongBuffer, diagnose
+from conformance.rank.diagnose import STRIDES_IGNORED, UNEXPLAINED, WrongBuffer, diagnose, origins
 from conformance.rank.guarded_tensor import OutOfBounds
 from conformance.rank.ignored_strides import IgnoredStrides
 from conformance.spec.apis import APIS
@@ -65,6 +65,7 @@ class ResultChecker:
                 name + (str([int(i) for i in np.unravel_index(index, shape)]) if shape else ""),
                 show(expected[index : index + 1], self.dtype),
                 show(actual[index : index + 1], self.dtype),
+                flipped_bits(expected[index : index + 1], actual[index : index + 1]),
             )
             for index in wrong[:EVIDENCE]
         ]
@@ -124,6 +125,7 @@ class ResultChecker:
         violation = self._wrong(
             clause, name, buffer.shape, wrong, expected, actual, cause.text if cause else ""
         )
+        violation.origins = [self.members[rank] for rank in origins(self.reference, buffer, actual, wrong)]
         if self.strided and strides is not None and self._ignored.explains(buffer, strides, before, actual):
             violation.text += "; as if strides were ignored"
             violation.diagnosis = STRIDES_IGNORED

@@ -33,7 +33,13 @@ class InjectedFailure(BaseException):
     """An uncaught exception in the training script."""
 
 
-def serve(channel: Channel[m.ToProcess], settings: m.RankSettings, quiet: Callable[[], bool]) -> None:
+def serve(
+    channel: Channel[m.ToProcess],
+    settings: m.RankSettings,
+    quiet: Callable[[], bool],
+    mark: Callable[[int], None] | None,
+) -> None:
+    """`mark` tells the forkserver which step this rank is in. A launched rank has none."""
     np.seterr(all="ignore")
     environment = dict(os.environ)
     try:
@@ -41,6 +47,7 @@ def serve(channel: Channel[m.ToProcess], settings: m.RankSettings, quiet: Callab
         # Importing the library may have changed the mode.
         FLOATING_POINT.leave_library()
         rank = Rank(channel, adapter, environment, (*adapter.settings, *settings.environment))
+        rank.world.mark = mark
         channel.send(m.Ready(os.getpid()))
         while True:
             command = channel.receive()
@@ -157,7 +164,7 @@ class Rank:
         handles = join.handles if join.ordered else set(join.handles)
         rest = join.host, join.process, join.uuid, handles, join.reconfigurable, join.lazy, join.shared_device
         place = Rendezvous(join.rank, join.world_size, join.address, timeout, device, *rest)
-        self.world.device, self.world.timeout = device, timeout
+        self.world.device, self.world.timeout, self.world.process = device, timeout, join.process
         self.channel.send(m.Progress(join.step))
         group = library(getattr(self.adapter, join.how), place)
         if group is None:

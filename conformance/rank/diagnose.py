@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -161,3 +162,28 @@ def _displaced(bad: WrongBuffer, sample: Array) -> Cause | None:
                 meant = "" if rank == source else ", and from the wrong rank"
                 return Cause(f"this is {whose} for another block or position{meant}")
     return None
+
+
+def origins(reference: Reference, buffer: Buffer, actual: Array, wrong: Array) -> list[int]:
+    """The members whose data the wrong elements are; or for a reduction, in whose term one flipped bit gives them."""
+    sources, columns = reference.columns(buffer, wrong[:SAMPLE])
+    terms, dtype = reference.terms, reference.streams.dtype
+    if sources[0] != REDUCED:
+        return sorted(set(sources.tolist()) - {REDUCED})
+    if len(wrong) > 4 or dtype.part or len(terms.bits) > 64:
+        return []
+    masks = terms.bits.dtype.type(1) << np.arange(8 * dtype.itemsize, dtype=terms.bits.dtype)
+
+    def explains(rank: int, element: int, column: int) -> bool:
+        rows = np.repeat(terms.bits[:, column : column + 1], len(masks), axis=1)
+        rows[rank] ^= masks
+        results, got = reduce_rows(rows, dtype, terms.operator), actual[element : element + 1]
+        # A float's sum may have been rounded in another order, which moves it by a step or two.
+        steps = np.maximum(results, got) - np.minimum(results, got)
+        clean = reference.reduced[column : column + 1]
+        slack = (
+            2 if dtype.kind == "float" and (np.maximum(clean, got) - np.minimum(clean, got))[0] > 64 else 0
+        )
+        return bool((steps <= slack).any())
+
+    return [rank for rank in range(len(terms.bits)) if all(map(partial(explains, rank), wrong, columns))]

@@ -15,6 +15,7 @@ from conformance.protocol import messages as m
 from conformance.rank.calls import Calls
 from conformance.rank.library import Raised, Unholdable, library, note_error
 from conformance.rank.training import train
+from conformance.rank.workload import run_workload
 from conformance.rank.world import World
 from conformance.spec.axes import Call
 from conformance.spec.case import (
@@ -29,7 +30,11 @@ from conformance.spec.case import (
     Stretch,
     Train,
     Wait,
+    Workload,
 )
+
+#: Far below any deadline, which each message extends.
+_MESSAGE_SECONDS = 0.05
 
 
 class Program:
@@ -37,6 +42,7 @@ class Program:
         self.world, self.command, self.send, self.rank = world, run, send, run.rank
         self.calls = Calls(world, run, send)
         self.outcomes: list[m.Outcome] = []
+        self._next_message, self._bad_news = 0.0, False
 
     def run(self) -> m.Report:
         run = self.command
@@ -67,29 +73,47 @@ class Program:
         self.outcomes += [m.Outcome(late.step, violations=[late.violation]) for late in own]
         report.late = [late for late in self.calls.late if late.case is not run.case]
         self.world.abandoned += self.calls.in_flight.values()
+        self._unmark()
         report.outcomes = self.outcomes
         report.unfinished |= bool(self.calls.in_flight) or self.calls.stuck
         return report
 
+    def _unmark(self) -> None:
+        if self.world.mark:
+            self.world.mark(-1)
+
     def _run_steps(self, steps: list[tuple[int, Step]]) -> bool:
         for index, step in steps:
             if len(self.command.case.steps) > 1:
-                self.send(m.Progress(index, self.outcomes))
-                self.outcomes = []
+                self._announce(index)
             if not self.calls.in_stretch:
                 self.calls.late += self.world.finished.due()
             outcomes = self._step(index, step)
             self.outcomes += outcomes
+            self._bad_news |= any(outcome.violations or outcome.error for outcome in outcomes)
             persist = self.command.persist and not isinstance(step, MakeGroup)
             if not persist and any(outcome.error for outcome in outcomes):
                 return False
         return True
+
+    def _announce(self, index: int) -> None:
+        """Say that a step begins. Where a mark can say so, a message goes only now and then, or with bad news."""
+        mark, now = self.world.mark, time.monotonic()
+        if mark:
+            mark(index)
+        if self.calls.timed or (mark and now < self._next_message and not self._bad_news):
+            return
+        self.send(m.Progress(index, self.outcomes))
+        self.outcomes, self._bad_news = [], False
+        # A fault is injected at a moment that the messages tell.
+        self._next_message = now if self.calls.disruptive else now + _MESSAGE_SECONDS
 
     def _run_threads(self, steps: list[tuple[int, Step]], report: m.Report) -> bool:
         lanes: dict[int, list[tuple[int, Step]]] = {}
         for index, step in steps:
             assert isinstance(step, Call)
             lanes.setdefault(step.thread, []).append((index, step))
+        self._unmark()
         self.send(m.Progress(steps[0][0], self.outcomes))
         self.outcomes = []
         results: queue.SimpleQueue[m.Outcome | Exception | None] = queue.SimpleQueue()
@@ -140,10 +164,15 @@ class Program:
                 self.calls.allocate(step)
             case Pause() if step.rank == self.rank:
                 time.sleep(step.seconds)
-            case MakeGroup() | FreeGroup() | Query() | Train() | Abort():
+            case MakeGroup() | FreeGroup() | Query() | Train() | Abort() | Workload():
                 outcome = m.Outcome(index, time.monotonic())
                 try:
-                    outcome.violations = self._manage(index, step)
+                    if isinstance(step, Workload):
+                        run_workload(
+                            self.world, step, self.rank, self.command.world_size, sum(self.calls.key), outcome
+                        )
+                    else:
+                        outcome.violations = self._manage(index, step)
                 except Raised as raised:
                     note_error(outcome, raised, self.world.adapter.is_disconnection)
                 outcome.end = time.monotonic()

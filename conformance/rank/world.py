@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -21,6 +22,8 @@ class World:
     adapter: Adapter
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     timeout: timedelta = timedelta()
+    #: Unlike its rank, this stays the same from world to world.
+    process: int = 0
     groups: dict[int, Group] = field(default_factory=dict)
     #: The sub-groups that have not been freed, oldest first.
     live: list[int] = field(default_factory=list)
@@ -33,6 +36,8 @@ class World:
     replaced: deque[Storage] = field(default_factory=lambda: deque(maxlen=4))
     #: The current case's graphs, by number.
     graphs: dict[int, Graph] = field(default_factory=dict)
+    #: Records the step that this rank is in, where the worker finds it after a hang or a crash.
+    mark: Callable[[int], None] | None = None
     #: It has been shut down.
     left: bool = False
 

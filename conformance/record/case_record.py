@@ -13,7 +13,7 @@ from conformance.judge.timeline import detection_seconds, recovery_seconds, time
 from conformance.protocol.trace import Trace
 from conformance.record.replay_command import replay_command
 from conformance.spec.axes import Call
-from conformance.spec.case import Case, Step
+from conformance.spec.case import Case, Step, Workload
 from conformance.spec.clauses import SEVERITY
 from conformance.suite.catalog import topic_of
 from reports.records import FAILING, CaseRecord, RankEvidence
@@ -75,7 +75,7 @@ def _subject(case: Case, judgement: Judgement, problems: list[Problem]) -> Step 
         return None
     own = [problem.step for problem in problems if not problem.elsewhere]
     step = step_at(case, own[0] if own else judgement.refused_step if judgement.refusal else -1)
-    return step if isinstance(step, Call) else main_step(case)
+    return step if isinstance(step, Call | Workload) else main_step(case)
 
 
 def diagnoses(problems: Iterable[Problem]) -> list[str]:

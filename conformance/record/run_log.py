@@ -27,7 +27,7 @@ from conformance.record.replay_command import absolute_spec
 from conformance.record.results_file import ResultsFile
 from conformance.spec.clauses import CLAUSES
 from conformance.suite import catalog
-from reports.records import SCHEMA, Backend, CaseRecord, EndRecord, Loaded, RunRecord
+from reports.records import SCHEMA, Backend, CaseRecord, EndRecord, Loaded, RunRecord, SoakRecord
 from reports.text import listing, plural
 
 #: A backend, and the place of an entry among its known failures.
@@ -115,7 +115,7 @@ class RunLog:
             scenarios={name: scenario.tries for name, (_, scenario) in catalog.SCENARIOS.items()},
         )
 
-    def _append(self, record: CaseRecord | EndRecord) -> None:
+    def append(self, record: CaseRecord | SoakRecord | EndRecord) -> None:
         if not self.results.started:
             self.results.append(self._header())
         self.results.append(record)
@@ -152,7 +152,7 @@ class RunLog:
                 self._loaded.append(build)
 
     def _enter_record(self, record: CaseRecord) -> None:
-        self._append(record)
+        self.append(record)
         self.counts[record.verdict] += 1
         self._widest = max(self._widest, record.world_size)
         if record.unexpected:
@@ -201,7 +201,7 @@ class RunLog:
             unused = ", ".join(node.name for node in nodes[self._widest :])
             self.notes.append(f"no rank ran on {unused}; --world-sizes all uses every slot")
         seconds = round(time.monotonic() - self._start, 2)
-        self._append(
+        self.append(
             EndRecord(
                 status,
                 exit_code,

@@ -8,8 +8,9 @@ import msgspec
 from conformance.errors import UsageError
 from conformance.generate.buffers import why_no_program
 from conformance.generate.calls import why_invalid
+from conformance.generate.workloads import why_no_workload
 from conformance.spec.axes import CALL_AXES, WORLD, Call
-from conformance.spec.case import MAX_WORLD, Case, Fault, FormWorld, MakeGroup, Tolerate
+from conformance.spec.case import MAX_WORLD, Case, Fault, FormWorld, MakeGroup, Tolerate, Workload
 from conformance.spec.clauses import CLAUSES
 from conformance.spec.collectives import COLLECTIVES
 from conformance.spec.faults import FAULTS
@@ -69,7 +70,7 @@ def _why_invalid(case: Case, index: int) -> str | None:
     if isinstance(step, Tolerate) and (step.clause not in CLAUSES or CLAUSES[step.clause].required):
         return f"there is no advisory clause {step.clause!r}"
     if not isinstance(step, Call):
-        return None
+        return why_no_workload(step, case.world_size) if isinstance(step, Workload) else None
     if step.group not in {WORLD, *(each.group for each in case.steps[:index] if isinstance(each, MakeGroup))}:
         return f"there is no group {step.group}"
     for axis in CALL_AXES:

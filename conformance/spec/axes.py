@@ -132,7 +132,13 @@ _rare = partial(Axis, declarable=True, sparse=True)
 
 #: In the order in which ids spell them.
 _AXES = (
-    Axis("op", (*COLLECTIVES, "data_parallel"), prefix=None, declarable=True, added=_OPTIONAL),
+    Axis(
+        "op",
+        (*COLLECTIVES, "data_parallel", "workload"),
+        prefix=None,
+        declarable=True,
+        added=(*_OPTIONAL, "workload"),
+    ),
     Axis("form", _FORMS, declarable=True, added=_ADDED_FORMS),
     Axis("api", tuple(APIS), declarable=True),
     Axis("operator", OPERATORS, lambda call: call.collective.reduces, always=True, declarable=True),

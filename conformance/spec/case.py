@@ -59,6 +59,22 @@ class Train(BaseStep, frozen=True):
     dtype: str = "float32"
 
 
+class Workload(BaseStep, frozen=True):
+    """A program of torch's own layers on the whole world, judged against one process that does the same work."""
+
+    #: One of `WORKLOADS`, and one of its variants.
+    kind: str
+    variant: str = "plain"
+    #: One of `MESHES`.
+    mesh: str = "line"
+    #: For a DTensor: its shape, and the placements that it goes through. Each has a word for each dimension of
+    #: the mesh, between dots: `r` is Replicate, `p` Partial, and `s1` Shard(1).
+    shape: tuple[int, ...] = ()
+    placements: tuple[str, ...] = ()
+    #: For healing: which processes take part in each step, up to the last one that is taken here.
+    schedule: tuple[tuple[int, ...], ...] = ()
+
+
 class Sync(BaseStep, frozen=True):
     """All ranks finish what came before, and meet through the control channel."""
 
@@ -112,6 +128,9 @@ class Allocate(BaseStep, frozen=True):
 class Stretch(BaseStep, frozen=True):
     """Prepare the buffers of all calls up to the next `Check`. They then run back to back, unchecked."""
 
+    #: Each call is timed, so a rank does nothing of ours between them, and waits for its device after each.
+    timed: bool = False
+
 
 class Check(BaseStep, frozen=True):
     """Check the buffers of the calls since `Stretch`."""
@@ -136,6 +155,7 @@ Step = (
     | FreeGroup
     | Query
     | Train
+    | Workload
     | Sync
     | Fault
     | FormWorld
@@ -165,6 +185,10 @@ class Case(Struct, frozen=True, omit_defaults=True):
     def disruptive(self) -> bool:
         """Whether it forms its own worlds. It then gets new ranks with a short library timeout, used once."""
         return any(isinstance(step, FormWorld) for step in self.steps)
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [step for step in self.steps if isinstance(step, Workload)]
 
     def members(self, group: int, order: str) -> tuple[int, ...]:
         """A group's ranks, as a library with this `group_order` numbers them."""

@@ -89,6 +89,7 @@ _REQUIRED = (
     ("gradients.adjoint", "Backward is the adjoint of forward, over the losses of all ranks.", _MATH),
     ("gradients.local", "In the local mode, backward is the adjoint for this rank's loss alone.", _MATH),
     ("gradients.data_parallel", "Data-parallel training matches one process that sees all batches.", _MATH),
+    ("workloads.values", "A workload gives the results of one process that does the same work.", _MATH),
     ("buffers.inputs", "A call leaves its inputs as they were.", "MPI 3.1, 2.3 Procedure Specification"),
     (
         "buffers.released",
@@ -139,6 +140,11 @@ _REQUIRED = (
         "refusal.declared",
         "A call is refused only if it is undeclared and has not worked before, and never by a lost connection.",
         _DECLARED,
+    ),
+    (
+        "torch.workloads",
+        "On a backend that is right, torch's own layers run a workload rightly. If not, the fault is torch's.",
+        _MATH,
     ),
     (
         "adapter.methods",

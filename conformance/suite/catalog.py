@@ -21,7 +21,7 @@ from conformance.spec.case import MAX_WORLD, Case, Fault
 from conformance.spec.collectives import COLLECTIVES
 
 _ORDER = """values common groups handles threads timing buffers history frameworks functional objects gradients
-devices user search misuse faults recovery"""
+devices user search workloads misuse faults recovery soak"""
 #: In the order in which they run.
 TOPICS: dict[str, ModuleType] = {name: import_module(f"conformance.suite.{name}") for name in _ORDER.split()}
 SCENARIOS: dict[str, tuple[str, Scenario]] = {

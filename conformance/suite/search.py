@@ -18,7 +18,7 @@ def _search(world: int, op: str, depth: str) -> list[Step] | None:
 
 SEARCH = Scenario(
     "search",
-    {"op": (*_CALLS, "programs", "live", "schedules"), "depth": ("brief", "fixed", "deep")},
+    {"op": (*_CALLS, "programs", "live", "schedules", "dtensor"), "depth": ("brief", "fixed", "deep")},
     _search,
     "Generated calls and programs. One that fails is shrunk to a small example.",
 )
@@ -32,5 +32,7 @@ def cases(tier: Tier) -> Iterator[Case]:
         yield from SEARCH.cases(tier, tier.near(3), op=_CALLS, depth=["fixed"])
         yield from SEARCH.cases(tier, tier.near(2, 4), op=["programs"], depth=["fixed"])
         yield from SEARCH.cases(tier, tier.near(3), op=["live"], depth=["fixed"])
+        yield from SEARCH.cases(tier, tier.near(4), op=["dtensor"], depth=["fixed"])
     else:
         yield from SEARCH.cases(tier, tier.near(3, 5), depth=["deep"])
+        yield from SEARCH.cases(tier, tier.near(4), op=["dtensor"], depth=["deep"])

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from reports.reading.streams import Refused, lines, unpacked
-from reports.records import SCHEMA, VERDICTS, CaseRecord, EndRecord, Record, RunRecord
+from reports.records import SCHEMA, VERDICTS, CaseRecord, EndRecord, Record, RunRecord, SoakRecord
 from reports.text import one_line
 
 _MAX_WARNINGS = 20
@@ -38,6 +38,7 @@ class Run:
     end: EndRecord | None = None
     #: What the reader had to leave out, each naming the file.
     warnings: list[str] = field(default_factory=list)
+    soaks: list[SoakRecord] = field(default_factory=list)
 
 
 class _NotJson(Exception):
@@ -145,6 +146,8 @@ def _runs(path: Path, stream: BufferedIOBase) -> list[Run]:
             raise Refused(f"line {cut} is not valid JSON")
         elif isinstance(record, CaseRecord):
             runs[-1].cases.append(record)
+        elif isinstance(record, SoakRecord):
+            runs[-1].soaks.append(record)
         elif record is not None:
             runs[-1].end = record
         for what in ignored:

@@ -54,7 +54,7 @@ def write_script(path: Path, case: Case, record: CaseRecord, target: Target, opt
     source = FRAME.format(
         # A backend's message must stay a comment, whatever line breaks and encoding declarations it has.
         header="\n".join(f"# {re.sub('[^ -~]|(?<=coding)[:=]', ' ', line)}" for line in about),
-        imports="\n".join([*settings, *preloads, writer.text("imports")]),
+        imports="\n".join([*settings, *preloads, writer.text("imports"), writer.definitions]),
         start=start,
         world=case.world_size,
         timeout=10 if case.disruptive else 100,

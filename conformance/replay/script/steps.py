@@ -1,10 +1,14 @@
 """The body of a script: the steps of a case, in order."""
 
+import importlib
+import inspect
+import re
 from itertools import takewhile
 
 from conformance.errors import UsageError
 from conformance.generate.buffers import bytes_needed
 from conformance.generate.calls import form_of
+from conformance.generate.keys import case_key
 from conformance.replay.script.calls import CallWriter
 from conformance.replay.script.writer import Writer
 from conformance.spec.apis import APIS
@@ -22,7 +26,25 @@ from conformance.spec.case import (
     Sync,
     Tolerate,
     Wait,
+    Workload,
 )
+from conformance.spec.workloads import WORKLOADS
+
+_OWN_IMPORT = re.compile(r"^from (conformance\S*) import .*\n", re.MULTILINE)
+
+
+def workload_source(step: Workload) -> str:
+    """The files that a workload is made of, as one text."""
+    texts = {}
+
+    def add(name: str) -> None:
+        source = inspect.getsource(importlib.import_module(name))
+        for needed in _OWN_IMPORT.findall(source):
+            add(needed)
+        texts[name] = _OWN_IMPORT.sub("", source)
+
+    add(f"conformance.workloads.{WORKLOADS[step.kind].module}")
+    return "\n\n".join(["from types import SimpleNamespace", *texts.values()])
 
 
 def _can_write(call: Call) -> bool:
@@ -102,6 +124,15 @@ class StepWriter:
                 told, members = writer.text("rank", group=f"group{step.group}"), writer.members(step.group)
                 line = f'check("rank", torch.tensor({told}), torch.tensor({members}.index(rank)))'
                 return writer.only(members, [line])
+            case Workload() if step.kind != "healing":
+                writer.definitions = workload_source(step)
+                fields = {name: getattr(step, name) for name in ("variant", "mesh", "shape", "placements")}
+                return [
+                    *writer.text("torch_group").splitlines(),
+                    f"place = Place(rank, WORLD_SIZE, device, {sum(case_key(writer.seed, self.case.id))})",
+                    f"{step.kind}(place, SimpleNamespace(**{fields}))",
+                    'wrong.extend(text.replace(" is ", ":\\n  actual   ", 1) for text, _ in place.wrong)',
+                ]
             case Sync():
                 return ["meet.wait()"]
             case FormWorld(self.everyone, "recreate") if index > 0:

@@ -93,6 +93,7 @@ def source_text(spec: str) -> dict[str, str]:
         "imports": _IMPORTS.replace("SPEC", repr(spec).replace("{", "{{").replace("}", "}}")),
         "connect": "group0 = connect()",
         **{name: f"adapter.{name}({group})" for name in ("new_group", "split_group", "shrink_group")},
+        "torch_group": "torch.distributed.is_initialized() or adapter.init_default_group()",
         "free_group": "adapter.free_group({group})",
         "rank": "{group}.rank()",
         "op": "",

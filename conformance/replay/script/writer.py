@@ -19,6 +19,8 @@ class NoSourceText(UsageError):
 class Writer:
     def __init__(self, case: Case, seed: int, target: Target, source: dict[str, str]) -> None:
         self.case, self.seed, self.target, self.source = case, seed, target, source
+        #: Source text that the steps need beside the imports.
+        self.definitions = ""
         #: The calls so far, by step.
         self.calls: dict[int, CallWriter] = {}
 
