@@ -20,10 +20,10 @@ def milliseconds(call: Call, world: int) -> float:
     for seed in range(5):
         start = time.process_time()
         checked = CheckedCall(RankCall(call, tuple(range(world)), 0, 0, (seed,), torch.device("cpu")))
-        for held in checked.held:
+        for held in checked.allocations:
             if held.result:
                 held.guarded.read()[:] = checked.reference.content(held.result)
-        assert not checked.finish(None)
+        assert not checked.check(None)
         best = min(best, time.process_time() - start)
     return 1000 * best
 

@@ -14,9 +14,10 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def test_the_specification_is_the_generated_one():
-    generated = subprocess.check_output([sys.executable, ROOT / "docs" / "make_specification.py"], text=True)
-    assert (ROOT / "docs" / "specification.md").read_text() == generated
+@pytest.mark.parametrize("name", ["specification", "forms"])
+def test_a_generated_page_is_current(name):
+    generated = subprocess.check_output([sys.executable, ROOT / "docs" / f"make_{name}.py"], text=True)
+    assert (ROOT / "docs" / f"{name}.md").read_text() == generated
 
 
 def test_every_option_is_documented():

@@ -83,6 +83,17 @@ class Nccl(C10d):
     def describe(self) -> Library:
         return replace(with_nccl_details(super().describe()), implementation=implementation())
 
+    def sweeps(self) -> dict[str, dict[str, dict[str, str]]]:
+        """Only allreduce has a tree, so the other collectives keep their ring beside it. That needs NCCL 2.24."""
+        algorithms = {"Ring": {"NCCL_ALGO": "Ring"}, "Tree": {"NCCL_ALGO": "Ring;allreduce:Tree"}}
+        protocols = {name: {"NCCL_PROTO": name} for name in ("LL", "LL128", "Simple")}
+        return {
+            "algorithms": algorithms,
+            "protocols": protocols,
+            "NCCL_ALGO": algorithms,
+            "NCCL_PROTO": protocols,
+        }
+
     def _binding(self, rendezvous: Rendezvous) -> dict[str, Any]:
         """With a `device_id` the communicator is made at once. Without one, the first collective makes it."""
         return {} if rendezvous.lazy else {"device_id": rendezvous.device}

@@ -65,6 +65,8 @@ MESHES = {
     "column": MeshKind(1, 2),
     "face": MeshKind(2, 4),
     "flattened": MeshKind(1, 2),
+    # The grid that `flattened` comes from. DTensor merges two calls into one where it finds such a mesh.
+    "merged": MeshKind(2, 2),
     "from_group": MeshKind(1),
     "from_groups": MeshKind(2, 2),
 }

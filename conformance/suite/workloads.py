@@ -111,7 +111,9 @@ def cases(tier: Tier) -> Iterator[Case]:
             # A line has every pair of placements. Other meshes have a few, and at night up to 200 for each shape.
             found = _every_pair(tier, four if MESHES[mesh].multiple > 1 else two, mesh, shards)
             yield from (
-                found if mesh == "line" and shards != "deep" else _sample(found, 3 if mesh == "grid" else 1)
+                found
+                if mesh == "line" and shards != "deep"
+                else _sample(found, 3 if mesh in ("grid", "merged") else 1)
             )
         yield from TRAIN.cases(tier, two, variant=quick)
         yield from TRAIN.cases(tier, four, workload=["hsdp", "fsdp2", "expert_parallel"], variant=quick)

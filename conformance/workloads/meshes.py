@@ -33,7 +33,8 @@ def _through(layout: torch.Tensor, rank: int, dims: tuple[int, ...]) -> torch.Te
 def make_mesh(name: str, rank: int, size: int, device_type: str) -> tuple[Any, torch.Tensor]:
     """A mesh, and the ranks that it must hold. It is made once, since DTensor's caches keep a mesh for good."""
     layout = _layout(name, size)
-    names = ("a", "b", "c")[: layout.dim()]
+    # Meshes with the same ranks and names are equal to DTensor, and one case would then depend on another.
+    names = tuple(f"{name}{dim}" for dim in range(layout.dim()))
     if name == "from_group":
         return DeviceMesh.from_group(dist.new_group(), device_type), layout
     if name == "from_groups":
@@ -41,11 +42,14 @@ def make_mesh(name: str, rank: int, size: int, device_type: str) -> tuple[Any, t
         groups = [dist.new_subgroups_by_enumeration(each)[0] for each in lines]
         return DeviceMesh.from_group(groups, device_type, layout, mesh_dim_names=names), layout
     if name == "flattened":
-        return make_mesh("grid", rank, size, device_type)[0]._flatten("ab"), layout.flatten()
+        return make_mesh("merged", rank, size, device_type)[0]["flat"], layout.flatten()
     if dims := {"row": (1,), "column": (0,), "face": (0, 2)}.get(name):
         parent = make_mesh("cube" if name == "face" else "grid", rank, size, device_type)[0]
-        return parent[tuple(names[dim] for dim in dims)], _through(layout, rank, dims)
-    return DeviceMesh(device_type, layout.contiguous(), mesh_dim_names=names), layout
+        return parent[tuple(parent.mesh_dim_names[dim] for dim in dims)], _through(layout, rank, dims)
+    made = DeviceMesh(device_type, layout.contiguous(), mesh_dim_names=names)
+    if name == "merged":
+        made._flatten("flat")
+    return made, layout
 
 
 def mesh(place: Place, step: Any) -> None:

@@ -96,3 +96,10 @@ def test_a_step_that_lost_a_replica_does_not_commit_and_the_next_quorum_does():
     assert [replica.end_step() for replica in survivors] == [True, True]
     for adapter in adapters:
         adapter.disconnect()
+
+
+def test_a_replica_is_healed_and_wrong_healing_is_caught(collconf):
+    run = collconf.run(f"--backend=torchft-managed,{VARIANTS}:Forgetful", cases=["healing/leaf/cpu/w3"])
+    right, wrong = run.records
+    assert (right["verdict"], wrong["verdict"]) == ("pass", "fail")
+    assert "rank 2 weights before step 4" in wrong["message"]

@@ -6,6 +6,7 @@ from datetime import timedelta
 from msgspec import structs
 
 from backends.torchft import BabyGloo, Gloo, TorchFT
+from backends.torchft.managed import Managed
 
 
 class Dummy(TorchFT):
@@ -29,3 +30,15 @@ class ImpatientBaby(BabyGloo):
         group = super().connect(replace(rendezvous, timeout=timedelta(minutes=2)))
         group.pg.set_timeout(rendezvous.timeout)
         return group
+
+
+class Forgetful(Managed):
+    """A new replica takes over the step's number, but not the weights that go with it."""
+
+    def prepare(self, rendezvous):
+        replica = super().prepare(rendezvous)
+        load = replica.state.update
+        replica.manager._load_state_dict_fns["default"] = lambda state: load(
+            state, **{"weights": -state["weights"]} if state else {}
+        )
+        return replica
