@@ -8,12 +8,12 @@ from conformance.spec.collectives.plan import Buffer, Form, Plan
 HEAD = """\
 # Forms
 
-A *form* is one way to call a collective. This page is generated from their definitions. It shows the tensors that rank 1 of 3 gets
-in its `Request`, where one block has the shape 4x5 and the root is rank 1.
+A *form* is one way to call a collective. This page is generated from their definitions. It shows the tensors
+that rank 1 of 3 gets in its `Request`, where one block has the shape 4x5 and the root is rank 1.
 
-A form whose last column names a declaration asks more of a method than its plainest form does. It is tried only if `supports` has
-that `form` for the collective, or the adapter promises `every_form`. So a form that you have not thought of never looks like a
-wrong answer of your library.
+A form whose last column names a declaration asks more of a method than its plainest form does. It is tried
+only if `supports` has that `form` for the collective, or the adapter promises `every_form`. So a form that you
+have not thought of never looks like a wrong answer of your library.
 """
 ALIASING = {
     "same": "the outputs are the inputs",

@@ -70,7 +70,7 @@ class Nccl(C10d):
             Refusal(op=("allgather",), form=("coalesced",)),
             Refusal(form=("monitored", "hightags")),
         ),
-        promises=("async", "recreate", "every_form", "torch_group", "graphs", "lazy_connect"),
+        promises=("async", "recreate", "every_form", "torch_group", "torch_ranks", "graphs", "lazy_connect"),
         devices=("cuda",),
         exclusive_devices=True,
         group_order="sorted",
@@ -84,15 +84,10 @@ class Nccl(C10d):
         return replace(with_nccl_details(super().describe()), implementation=implementation())
 
     def sweeps(self) -> dict[str, dict[str, dict[str, str]]]:
-        """Only allreduce has a tree, so the other collectives keep their ring beside it. That needs NCCL 2.24."""
+        """Only allreduce has a tree, so the other collectives keep their ring beside it."""
         algorithms = {"Ring": {"NCCL_ALGO": "Ring"}, "Tree": {"NCCL_ALGO": "Ring;allreduce:Tree"}}
         protocols = {name: {"NCCL_PROTO": name} for name in ("LL", "LL128", "Simple")}
-        return {
-            "algorithms": algorithms,
-            "protocols": protocols,
-            "NCCL_ALGO": algorithms,
-            "NCCL_PROTO": protocols,
-        }
+        return {"NCCL_ALGO": algorithms, "NCCL_PROTO": protocols}
 
     def _binding(self, rendezvous: Rendezvous) -> dict[str, Any]:
         """With a `device_id` the communicator is made at once. Without one, the first collective makes it."""

@@ -103,21 +103,14 @@ class _WithSubgroups(TorchFT):
         return group
 
     def init_default_group(self) -> None:
-        """Register a torch backend whose groups are torchft's, each configured on a prefix of its own."""
+        """torchft's `rank()` is always 0, so this serves only the workloads that never ask torch for a rank."""
         import torch.distributed as dist
 
-        world = self.rendezvous
-
-        def create(options: Any, _: object) -> Any:
-            ranks = tuple(options.global_ranks_in_group or range(world.world_size))
-            group: Any = self.new_group(GroupRequest(ranks, Group(), world.timeout))
-            return group.pg
-
-        dist.Backend.register_backend(
-            "torchft", create, extended_api=True, devices=sorted({"cpu", world.device.type})
-        )
+        assert self.world is not None
+        place, group = self.rendezvous, self.world.pg
+        dist.Backend.register_backend("torchft", lambda *_: group, devices=sorted({"cpu", place.device.type}))
         dist.init_process_group(
-            "torchft", store=dist.HashStore(), rank=world.rank, world_size=world.world_size
+            "torchft", store=dist.HashStore(), rank=place.rank, world_size=place.world_size
         )
 
     def free_group(self, group: Group) -> None:

@@ -28,6 +28,7 @@ Promise = Literal[
     "recreate",  # after a fault, `disconnect` and `connect` form a new world in the same processes
     "every_form",  # the adapter passes every form on as it is, so undeclared ones may be tried too
     "torch_group",  # the world can be torch's default process group, which workloads need
+    "torch_ranks",  # and torch's `get_rank` and `new_group` then work, which most of them need too
     "heals",  # a world goes on without a lost replica, and copies `Group.state` to a new one
     "graphs",  # calls can be captured in a graph of the accelerator
     "lazy_connect",  # `connect` honours `Rendezvous.lazy`

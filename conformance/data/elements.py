@@ -10,12 +10,13 @@ from conformance.spec.dtypes import DType
 
 Array = NDArray[Any]
 
+_CONTAINERS = {size: np.dtype(f"u{size}" if size <= 8 else "V16") for size in (1, 2, 4, 8, 16)}
 _NUMPY_FLOATS = ("float16", "float32", "float64")
 
 
 def container(dtype: DType) -> np.dtype[Any]:
     """A NumPy type of the same size, in which copies keep every bit."""
-    return np.dtype(f"u{dtype.itemsize}" if dtype.itemsize <= 8 else "V16")
+    return _CONTAINERS[dtype.itemsize]
 
 
 def encode(numbers: Array, dtype: DType) -> Array:
@@ -51,7 +52,7 @@ def differ(first: Array, second: Array) -> Array:
 
 
 def identical(first: Array, second: Array) -> bool:
-    if first.nbytes < 4096:
+    if first.nbytes <= 2**15:
         return first.tobytes() == second.tobytes()
     return not differ(first, second).any()
 

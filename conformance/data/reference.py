@@ -65,6 +65,7 @@ class Reference:
 
     def __init__(self, streams: Streams, contributors: int | None = None) -> None:
         self.streams = streams
+        self._contents: dict[Buffer, Array] = {}
         #: The streams that are reduced.
         self.terms = streams if contributors is None else replace(streams, bits=streams.bits[:contributors])
 
@@ -73,7 +74,13 @@ class Reference:
         return reduce_rows(self.terms.bits, self.streams.dtype, self.streams.operator)
 
     def content(self, buffer: Buffer) -> Array:
-        """Flat, in logical order."""
+        """Flat, in logical order. It must not be changed."""
+        # An output's content is needed twice: for what it starts as, and for its check.
+        if (content := self._contents.get(buffer)) is None:
+            content = self._contents[buffer] = self._joined(buffer)
+        return content
+
+    def _joined(self, buffer: Buffer) -> Array:
         parts = [
             cycle(self.reduced if source == REDUCED else self.streams.bits[source], start, length)
             for source, start, length in buffer.pieces

@@ -38,7 +38,9 @@ def cycle(period: Array, start: int, length: int) -> Array:
     start %= len(period)
     if start + length <= len(period):
         return period[start : start + length]
-    return np.tile(period, -(-(start + length) // len(period)))[start : start + length]
+    rows = np.empty((-(-(start + length) // len(period)), len(period)), period.dtype)
+    rows[:] = period
+    return rows.reshape(-1)[start : start + length]
 
 
 def _period(call: Call, size: int, layout: str) -> int:

@@ -3,6 +3,7 @@
 Every function makes a matrix with a row for each rank and a column for each element.
 """
 
+from functools import cached_property
 from math import ceil, floor, log2
 
 import numpy as np
@@ -13,25 +14,42 @@ from conformance.spec.dtypes import BITWISE, DType
 _ADDITIVE = ("sum", "avg", "premul")
 
 
+_ONE = np.uint64(1)
+
+
+def _remainder(numbers: Array, count: int) -> Array:
+    """NumPy divides by a constant several times as fast as it takes a remainder."""
+    divisor = np.uint64(count)
+    return np.asarray(
+        numbers - numbers // divisor * divisor if count & (count - 1) else numbers & (divisor - _ONE)
+    )
+
+
 class RandomMatrix:
     """Random matrices. Only raw PCG64 output is used, which NumPy keeps the same in every release."""
 
     def __init__(self, key: tuple[int, ...], ranks: int, columns: int) -> None:
         self._bits = np.random.PCG64(list(key))
         self.ranks, self.columns = ranks, columns
-        #: How many places after the column's leading rank each rank comes.
-        self.turn: Array = (np.arange(ranks)[:, None] - self.column(ranks)) % ranks
+        #: Each column's leading rank.
+        self.leaders = self.column(ranks)
+
+    @cached_property
+    def turn(self) -> Array:
+        """How many places after the column's leading rank each rank comes."""
+        places = np.arange(self.ranks)[:, None] - self.leaders
+        return np.asarray(places + self.ranks * (places < 0))
 
     def raw(self) -> Array:
         return np.asarray(self._bits.random_raw((self.ranks, self.columns)))
 
     def each(self, count: int) -> Array:
         """A number below `count` for every rank and column."""
-        return (self.raw() >> np.uint64(1)).view(np.int64) % count
+        return _remainder(self.raw() >> _ONE, count).view(np.int64)
 
     def column(self, count: int) -> Array:
         """A number below `count` for every column."""
-        return np.asarray(self._bits.random_raw(self.columns) >> np.uint64(1)).view(np.int64) % count
+        return _remainder(np.asarray(self._bits.random_raw(self.columns) >> _ONE), count).view(np.int64)
 
     def signs(self) -> Array:
         return np.asarray(1 - 2 * self.each(2))
@@ -72,10 +90,11 @@ def _terms(rng: RandomMatrix, precision: int) -> Array:
     raw = rng.raw()
     # Shrinking the others in half of the columns leaves the leading rank room to use every bit.
     shrink = np.maximum(rng.column(2 * precision) - precision, 0).astype(np.uint64)
-    others = (raw % np.uint64(max(1, total // rng.ranks)) >> shrink) + np.uint64(1)
+    others = (_remainder(raw, max(1, total // rng.ranks)) >> shrink) + np.uint64(1)
     others *= (rng.turn > 0) & (rng.turn <= min(total // 2, rng.ranks))
-    lead = raw % (np.uint64(total) - others.sum(axis=0, dtype=np.uint64)) + np.uint64(1)
-    return np.asarray(np.where(rng.turn == 0, lead, others))
+    leads = rng.leaders, np.arange(rng.columns)
+    others[leads] = raw[leads] % (np.uint64(total) - others.sum(axis=0, dtype=np.uint64)) + _ONE
+    return np.asarray(others)
 
 
 def _integers(rng: RandomMatrix, dtype: DType, operator: str, values: str) -> Array:

@@ -19,7 +19,7 @@ from conformance.spec.case import Case, MakeGroup
 from reports.text import listing, plural
 
 _REFERENCE = "conformance.workloads.reference_backend", "ReferenceBackend", ""
-_CAPABILITIES = Capabilities((Support(op=("workload",)),), promises=("torch_group",))
+_CAPABILITIES = Capabilities((Support(op=("workload",)),), promises=("torch_group", "torch_ranks"))
 _FORMS = {"plain": "", "single": "single-tensor ", "single_coalesced": "coalesced single-tensor "}
 
 
@@ -86,13 +86,18 @@ class Blame:
                 judgement.refusal = f"{title} needs {what}, which this backend refuses"
                 result.remarks += [f"the call: {where}; nearest plain case: {nearest.id}", said]
                 return
+            if alone.refusal:
+                result.remarks.append(f"it also needs {what}, which this backend refuses ({where})")
+                return
             if grave:
                 result.remarks.append(
                     f"the first of its calls that goes wrong is {what} ({where}): {grave[0].text}"
                 )
                 result.remarks.append(f"nearest plain case: {nearest.id}")
                 return
-        names = listing(list(dict.fromkeys(map(_describe, program.calls))), limit=6)
+        names = listing(
+            list(dict.fromkeys(_describe(call) for call in program.calls if call.mode != "async")), limit=6
+        )
         result.remarks.append(
             f"each of its calls works alone ({names}), so the cause is in how torch makes them"
         )

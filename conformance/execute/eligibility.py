@@ -17,6 +17,7 @@ COPIES = 7
 
 _LACKS = {
     "torch_group": "workloads need a backend that can act as a torch process group",
+    "torch_ranks": "it needs a process group that tells torch its rank, and from which torch can make sub-groups",
     "heals": "healing needs a library that goes on without a lost replica, and brings a new one up to date",
 }
 
@@ -42,8 +43,9 @@ def not_offered(case: Case, capabilities: Capabilities) -> str:
     for call in dict.fromkeys(case.calls):
         if not call.optional and (reason := not_for_this_adapter(call, capabilities)):
             return reason
-    for promise in {WORKLOADS[step.kind].promise for step in case.workloads} - set(capabilities.promises):
-        return f"{_LACKS[promise]} (the adapter does not promise {promise})"
+    for promise in (promise for step in case.workloads for promise in WORKLOADS[step.kind].promises):
+        if promise not in capabilities.promises:
+            return f"{_LACKS[promise]} (the adapter does not promise {promise})"
     needed = []
     if len({call.thread for call in case.calls} - {0}) > 1:
         needed.append("concurrent_groups")

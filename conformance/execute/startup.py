@@ -5,7 +5,7 @@ import resource
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -67,9 +67,18 @@ class Backends:
     """The started backends. Closing this ends every process of theirs."""
 
     def __init__(
-        self, specs: Sequence[str], options: Options, cluster: Cluster | None = None, widest: int = 0
+        self,
+        specs: Sequence[str],
+        options: Options,
+        cluster: Cluster | None = None,
+        widest: int = 0,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> None:
-        """`widest` is the most processes of a case that is not in the profile."""
+        """`widest` is the most processes of a case that is not in the profile.
+
+        `meanwhile` is called while a forkserver imports torch.
+        """
+        self._meanwhile = meanwhile
         self.options, self.cluster = options, cluster
         self.targets: list[Target] = []
         #: The backends that `all` left out, and why.
@@ -124,6 +133,7 @@ class Backends:
         host, terminal = self.cluster.host if self.cluster else "", self.options.debug_rank is not None
         self._servers.append(ForkserverProcess(settings, host=host, terminal=terminal))
         nodes = self.cluster.start(settings) if self.cluster else []
+        self._meanwhile()
         return self._target(spec, [self._servers[-1].node(), *nodes])
 
     def _target(self, spec: str, nodes: list[Node]) -> Target:

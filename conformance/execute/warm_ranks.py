@@ -10,7 +10,7 @@ import msgspec
 from conformance.errors import HarnessError
 from conformance.execute.deadlines import DEADLINE, deadlines_for
 from conformance.execute.driver import Driver
-from conformance.execute.eligibility import process_count
+from conformance.execute.eligibility import not_offered, process_count
 from conformance.execute.health import after_health_check, health_check, state_of_ranks
 from conformance.execute.prefetch import Prefetch
 from conformance.generate.signatures import largest_buffer
@@ -136,10 +136,8 @@ class WarmRanks:
             if isinstance(step, Train) or (isinstance(step, Call) and APIS[step.api].returns):
                 yield from self._lazy_imports
                 return
-            if (
-                isinstance(step, Workload)
-                and (kind := WORKLOADS[step.kind]).promise in self.target.capabilities.promises
-            ):
+            if isinstance(step, Workload) and not not_offered(case, self.target.capabilities):
+                kind = WORKLOADS[step.kind]
                 yield from (*self._lazy_imports, *kind.imports, f"conformance.workloads.{kind.module}")
 
     def fit(self, case: Case) -> bool:

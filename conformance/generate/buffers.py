@@ -1,9 +1,12 @@
 """Where a call's tensors lie in their buffers, and how data flows from call to call through live buffers."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from conformance.generate.calls import layout_of, plan_of, works_in_place
 from conformance.spec.axes import Call
@@ -48,18 +51,22 @@ def slots_of_side(call: Call, side: str, rank: int, size: int) -> tuple[Cells, .
     return slots(shapes, layout_of(call, side, rank, size), call.views, DTYPES[call.dtype].itemsize)
 
 
-def bytes_needed(case: Case, buffer: str) -> int:
-    """What a live buffer must hold for the largest call on any rank."""
-    ends = [GUARD_BYTES]
+def bytes_needed(case: Case) -> dict[str, int]:
+    """What each live buffer must hold for the largest call on any rank."""
+    needed: dict[str, int] = defaultdict(lambda: GUARD_BYTES)
     for call in set(case.calls):
-        size, itemsize = len(case.ranks(call.group)), DTYPES[call.dtype].itemsize
-        for side in (side for side in ("inputs", "outputs") if getattr(call, side) == buffer):
-            ends += [
-                (s.start + s.length) * itemsize
-                for rank in range(size)
-                for s in slots_of_side(call, side, rank, size)
-            ]
-    return max(ends)
+        for side in (side for side in ("inputs", "outputs") if getattr(call, side)):
+            size = _bytes_of_side(replace(call, inputs="", outputs=""), side, len(case.ranks(call.group)))
+            needed[getattr(call, side)] = max(needed[getattr(call, side)], size)
+    return needed
+
+
+@lru_cache(maxsize=256)
+def _bytes_of_side(call: Call, side: str, size: int) -> int:
+    ends = (
+        each.start + each.length for rank in range(size) for each in slots_of_side(call, side, rank, size)
+    )
+    return max(ends, default=0) * DTYPES[call.dtype].itemsize
 
 
 def result_buffer(call: Call) -> str:

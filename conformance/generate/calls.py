@@ -1,7 +1,9 @@
 """What follows from a call's axes: its shape, each rank's plan, and whether it makes sense at all."""
 
 from functools import lru_cache
+from itertools import compress
 from math import prod
+from operator import attrgetter, ne
 
 from msgspec.structs import replace
 
@@ -13,6 +15,9 @@ from conformance.spec.contexts import CONTEXTS
 from conformance.spec.dtypes import BITWISE, DTYPES, OBJECTS, can_reduce, has_values
 from conformance.spec.layouts import CONJUGATE, LAYOUTS, NEGATED, is_strided, place
 from conformance.spec.sizes import block_shape
+
+_AXIS_VALUES = attrgetter(*(axis.name for axis in CALL_AXES))
+_DEFAULTS = tuple(axis.default for axis in CALL_AXES)
 
 
 def form_of(call: Call) -> Form:
@@ -39,6 +44,7 @@ def _blocks(call: Call, size: int) -> int:
     return (size if COLLECTIVES[call.op].per_rank else 1) * form_of(call).tensors
 
 
+@lru_cache(maxsize=256)
 def shape_of(call: Call, size: int) -> Shape:
     layout = LAYOUTS.get(call.layout if is_strided(call.layout) else call.upstream)
     return block_shape(
@@ -54,6 +60,7 @@ def bytes_of(call: Call, size: int) -> int:
     return prod(shape_of(call, size)) * _blocks(call, size) * DTYPES[call.dtype].itemsize
 
 
+@lru_cache(maxsize=256)
 def plan_of(call: Call, rank: int, size: int) -> Plan:
     plan = form_of(call).plan(Site(rank, size, call.root, shape_of(call, size)))
     if call.views == "own" and plan.inputs and plan.outputs:
@@ -99,8 +106,8 @@ def why_invalid(call: Call, size: int) -> str | None:
         return f"this form of {call.op} has no {call.api} API"
     if size < form.min_size:
         return f"it needs {form.min_size} ranks"
-    for axis in CALL_AXES:
-        if getattr(call, axis.name) != axis.default and not axis.applies(call):
+    for axis in compress(CALL_AXES, map(ne, _AXIS_VALUES(call), _DEFAULTS)):
+        if not axis.applies(call):
             return f"this call has no {axis.name}"
     if call.root >= size:
         return f"there is no root {call.root}"

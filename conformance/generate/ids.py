@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from conformance.errors import UsageError
 from conformance.generate.calls import form_of, why_invalid
+from conformance.generate.programs import own_world
 from conformance.spec.axes import AXES, CALL_AXES, WORLD, Call
-from conformance.spec.case import Case, FormWorld, MakeGroup
+from conformance.spec.case import Case, MakeGroup
 from conformance.spec.groups import GROUP_SHAPES
 
 #: The fields of `Call`, with the name of a shape as `group`; and `world`, the world size.
@@ -47,10 +48,11 @@ def _read(words: str) -> dict[str, Any]:
 
 
 def _parts(op: str, point: Point) -> tuple[tuple[MakeGroup, ...], Call]:
-    shape = GROUP_SHAPES.get(point.get("group", "world"))
-    groups = shape.groups(point["world"]) if shape else ()
-    fields = {axis: value for axis, value in point.items() if axis not in ("group", "world")}
-    return groups, Call(op, group=groups[-1].group if groups else WORLD, **fields)
+    fields = dict(point)
+    world, shape = fields.pop("world"), GROUP_SHAPES.get(fields.get("group", "world"))
+    groups = shape.groups(world) if shape else ()
+    fields["group"] = groups[-1].group if groups else WORLD
+    return groups, Call(op, **fields)
 
 
 def why_no_case(op: str, point: Point) -> str | None:
@@ -73,8 +75,8 @@ def case_at(op: str, point: Point, device: str) -> Case:
     groups, call = _parts(op, point)
     axes = {"group": point["group"]} if groups else {}
     # A form that may hang gets a world of its own with a short timeout.
-    own_world = (FormWorld(tuple(range(point["world"]))),) if form_of(call).advisory else ()
-    return Case(_spell(call, point, device), op, point["world"], (*own_world, *groups, call), device, axes)
+    start = (own_world(point["world"]),) if form_of(call).advisory else ()
+    return Case(_spell(call, point, device), op, point["world"], (*start, *groups, call), device, axes)
 
 
 def case_of(call: Call, world: int, device: str) -> Case:

@@ -80,7 +80,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if not _runs_suite(config):
         return
     if setup := getattr(config, "workerinput", {}).get("collconf"):
-        config.pluginmanager.register(Worker(msgspec.json.decode(setup, type=WorkerConfig)))
+        config.pluginmanager.register(Worker(msgspec.msgpack.decode(setup, type=WorkerConfig)))
         return
     try:
         controller = Controller(config, Path(config.invocation_params.dir))

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Generator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,8 @@ class Controller:
         if "write_capabilities" in self.outputs and (len(specs) > 1 or specs == ("all",) or options.sweep):
             raise UsageError("--write-capabilities takes one backend at a time")
         check_directory(report_directory(given))
-        self.backends = Backends(specs, options, cluster, max(map(process_count, named), default=0))
+        widest = max(map(process_count, named), default=0)
+        self.backends = Backends(specs, options, cluster, widest, partial(catalog.prepare, options))
         self.stack.callback(self.backends.close)
         first = self.backends.targets[0]
         if first.devices[-1] != "cpu":
@@ -68,8 +70,9 @@ class Controller:
         self.selection = check_selection(options, self.backends.targets)
         turn = self.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         stop_at = options.time_budget and start + options.time_budget
+        cases = [catalog.select(options, each.devices, each.capabilities) for each in self.backends.targets]
         self.setup = WorkerConfig(
-            options, self.backends.targets, f"/proc/{os.getpid()}/fd/{turn.fileno()}", stop_at
+            options, self.backends.targets, cases, f"/proc/{os.getpid()}/fd/{turn.fileno()}", stop_at
         )
         #: With a time budget, the cases that have no result yet, in their order.
         self._left: dict[str, None] = {}
@@ -105,7 +108,7 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["collconf"] = msgspec.json.encode(self.setup)
+        node.workerinput["collconf"] = msgspec.msgpack.encode(self.setup)
 
     def pytest_report_header(self) -> list[str]:
         lines = [f"collconf: {self.setup.options.profile} profile, seed {self.setup.options.seed}"]

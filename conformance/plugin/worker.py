@@ -40,6 +40,8 @@ def is_case(node_id: str) -> bool:
 class WorkerConfig(msgspec.Struct):
     options: Options
     targets: list[Target]
+    #: For each target. Making them takes seconds, so the controller does it once for all workers.
+    cases: list[list[Case]]
     #: The file that a worker locks for a large case.
     large_lock: str
     #: On the monotonic clock, when the time budget is used up; 0 without one.
@@ -100,9 +102,8 @@ class Worker:
     @cached_property
     def cases(self) -> dict[str, list[tuple[int, Case]]]:
         by_topic = defaultdict(list)
-        catalog.load_scenarios(self.setup.options.scenarios)
-        for backend, target in enumerate(self.setup.targets):
-            for case in catalog.select(self.setup.options, target.devices, target.capabilities):
+        for backend, cases in enumerate(self.setup.cases):
+            for case in cases:
                 by_topic[catalog.topic_of(case)].append((backend, case))
         return by_topic
 

@@ -10,6 +10,7 @@ import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, takewhile
 from typing import Any
 
@@ -91,6 +92,10 @@ class Calls:
         self._results: dict[int | None, Array | None] = dict.fromkeys(call.like for call in calls)
         self.disruptive = run.case.disruptive
 
+    @cached_property
+    def _buffer_sizes(self) -> dict[str, int]:
+        return bytes_needed(self.case)
+
     @property
     def in_stretch(self) -> bool:
         return self._unchecked is not None
@@ -109,7 +114,7 @@ class Calls:
         if self.rank in step.ranks or not step.ranks:
             self.late += self.world.finished.using(step.buffer)
             old = self.world.buffers.get(step.buffer)
-            size = len(old.image) if old else bytes_needed(self.case, step.buffer)
+            size = len(old.image) if old else self._buffer_sizes[step.buffer]
             self.world.buffers[step.buffer] = Storage(
                 size, self.world.device, old if step.same_address else None
             )

@@ -22,6 +22,7 @@ from conformance.protocol import messages as m
 from conformance.protocol.channel import Channel, Closed
 from conformance.rank.floating_point import FLOATING_POINT
 from conformance.rank.library import Raised, error_text, library, mistake, note_error, plain_text
+from conformance.rank.memory import keep_freed_memory
 from conformance.rank.program import Program
 from conformance.rank.references import REFERENCES
 from conformance.rank.resources import settled_counts
@@ -41,6 +42,7 @@ def serve(
 ) -> None:
     """`mark` tells the forkserver which step this rank is in. A launched rank has none."""
     np.seterr(all="ignore")
+    keep_freed_memory()
     environment = dict(os.environ)
     try:
         adapter = _load(channel, settings)

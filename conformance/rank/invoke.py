@@ -52,8 +52,9 @@ class RankCall:
             operator_of(call),
             PREMUL_FACTOR if call.operator == "premul" else 1.0,
             call.root,
-            input_splits=self.plan.input_splits,
-            output_splits=self.plan.output_splits,
+            # Copies, since plans are shared and a library may change these.
+            input_splits=self.plan.input_splits and list(self.plan.input_splits),
+            output_splits=self.plan.output_splits and list(self.plan.output_splits),
             asynchronous=call.mode == "async",
             addressing=call.addressing,
             dim=form_of(call).dim,

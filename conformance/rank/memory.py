@@ -1,5 +1,7 @@
 """One allocation, which may hold the tensors of many calls. Data is built and judged in its image on the CPU."""
 
+import contextlib
+import ctypes
 import weakref
 
 import numpy as np
@@ -12,6 +14,14 @@ from conformance.spec.dtypes import DType
 
 #: The allocations that something still refers to.
 ALLOCATIONS: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc use freed buffers again. Getting new pages from the kernel costs more than filling them."""
+    mmap_threshold, trim_threshold = -3, -1
+    with contextlib.suppress(AttributeError):
+        for option, size in ((mmap_threshold, 32 * 2**20), (trim_threshold, 128 * 2**20)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def finish_stream(device: torch.device) -> None:
@@ -40,7 +50,7 @@ class Storage:
         else:
             raw = np.empty(size + ALIGNMENT, np.uint8)
             ALLOCATIONS[id(raw)] = raw
-            start = -raw.__array_interface__["data"][0] % ALIGNMENT
+            start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT
             self.image = raw[start : start + size]
         # On the CPU the storage starts after the leading guard, so that a plain tensor has no offset.
         self._skip = GUARD_BYTES if self._on_cpu else 0

@@ -17,7 +17,7 @@ class WorkloadKind(NamedTuple):
     #: What it imports on first use.
     imports: tuple[str, ...] = _DTENSOR
     #: What the adapter must promise.
-    promise: str = "torch_group"
+    promises: tuple[str, ...] = ("torch_group", "torch_ranks")
 
 
 _FSDP = (*_DTENSOR, "torch.distributed.fsdp")
@@ -34,14 +34,17 @@ WORKLOADS = {
     "pipeline": WorkloadKind(
         "a pipeline", "pipelines", ("gpipe", "1f1b"), 1, 2, (*_FSDP, "torch.distributed.pipelining")
     ),
-    "expert_parallel": WorkloadKind("expert parallelism", "experts", ("uneven", "starved")),
+    "expert_parallel": WorkloadKind(
+        "expert parallelism", "experts", ("uneven", "starved"), promises=("torch_group",)
+    ),
     "compiled": WorkloadKind(
         "torch.compile",
         "compiled",
         ("collectives", "step", "collectives_inductor", "step_inductor"),
         imports=_COMPILER,
+        promises=("torch_group",),
     ),
-    "healing": WorkloadKind("healing", "healing", min_world=2, imports=(), promise="heals"),
+    "healing": WorkloadKind("healing", "healing", min_world=2, imports=(), promises=("heals",)),
 }
 
 

@@ -92,11 +92,30 @@ def _all_cases(options: Options, device: str) -> list[tuple[int, Case]]:
     return [(tier.level, case) for tier in tiers for module in TOPICS.values() for case in module.cases(tier)]
 
 
-def _is_spare_refusal(case: Case, dtypes: set[str]) -> bool:
-    """Three in four of the single calls in a dtype that the adapter never declares. The rest show how it is refused."""
+def _what_decides(options: Options) -> Options:
+    return Options(
+        options.profile, world_sizes=options.world_sizes, sizes=options.sizes, scenarios=options.scenarios
+    )
+
+
+def prepare(options: Options) -> None:
+    """Make the cases that a run on the CPU will select from, while there is nothing else to do."""
+    if options.devices in ((), ("cpu",)) and (Globs(options.cases).wild or not options.cases):
+        _all_cases(_what_decides(options), "cpu")
+
+
+def _is_spare_refusal(case: Case, dtypes: set[str], capabilities: Capabilities) -> bool:
+    """Three in four of the single calls in a dtype that the adapter never declares, and of the sends that it refuses.
+
+    The rest show how they are refused.
+    """
     call = case.steps[-1] if case.steps and "scenario" not in case.axes else None
-    undeclared = isinstance(call, Call) and call.has_tensors and dtypes.isdisjoint((call.dtype, "*"))
-    return undeclared and zlib.crc32(case.id.encode()) >> 8 & 3 > 0
+    if not (isinstance(call, Call) and call.has_tensors and zlib.crc32(case.id.encode()) >> 8 & 3):
+        return False
+    return dtypes.isdisjoint((call.dtype, "*")) or (
+        # A refused send leaves its receiver waiting, so each of these costs new ranks.
+        call.collective.point_to_point and capabilities.refused(signature(case, call))
+    )
 
 
 def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities) -> Iterator[Case]:
@@ -104,16 +123,14 @@ def profile_cases(options: Options, kinds: list[str], capabilities: Capabilities
     named = {op for rule in capabilities.supports for op in rule.op}
     lacking = {op for op, collective in COLLECTIVES.items() if collective.optional and op not in named}
     dtypes = {dtype for rule in capabilities.supports for dtype in rule.dtype}
-    options = Options(
-        options.profile, world_sizes=options.world_sizes, sizes=options.sizes, scenarios=options.scenarios
-    )
+    options = _what_decides(options)
     top = PROFILES.index(options.profile)
     for level, case in (each for device in kinds for each in _all_cases(options, device)):
         # Of the cases that cost a restart, faults move up one profile and refusals to the last.
         thinned = top != NIGHTLY and not options.sizes and (level == top or not case.disruptive)
         if thinned and costs_a_restart(case, capabilities):
             continue
-        if thinned and level == DEFAULT and _is_spare_refusal(case, dtypes):
+        if thinned and level == DEFAULT and _is_spare_refusal(case, dtypes, capabilities):
             continue
         if case.op not in lacking or case.steps == (Call(case.op),):
             yield case

@@ -29,21 +29,24 @@ _OCTAVES = range(6, 27)
 def _in_default(octave: int, call: int, dtype: int, odd: int, world: int) -> bool:
     """The share of the product that fits the default profile. The arguments but the octave are indices.
 
-    A large case costs as much as hundreds of small ones. Each sum here moves the choice on from one world size
-    and octave to the next, so that no value is always left out.
+    A large case costs as much as hundreds of small ones. So above 256 KiB the dtype, the divisibility and then the
+    call take turns from one world size and octave to the next, and no value is always left out.
     """
-    if octave <= 18:
+    is_sum_allreduce, size = call == 0, 2**octave
+    if size <= 256 * 2**10:
         return True
-    if octave <= 22:
-        return call == 0 or (dtype, odd) == ((world + call) % 2, (world // 2 + octave) % 2)
-    if octave <= 24:
-        return call in (0, 1 + (world + octave) % 6) and (dtype, odd) == (
-            (world + octave) % 2,
-            world // 2 % 2,
-        )
-    if call == 0:
-        return world == (0, 6, 2, 1)[2 * (octave % 2) + odd] and dtype == (octave + odd) % 2
-    return (octave, world, dtype, odd) == (26, call % 2, call // 2 % 2, 1)
+    if size <= 4 * 2**20:
+        dtypes_turn, odds_turn = (world + call) % 2, (world // 2 + octave) % 2
+        return is_sum_allreduce or (dtype, odd) == (dtypes_turn, odds_turn)
+    if size <= 16 * 2**20:
+        calls_turn, dtypes_turn, odds_turn = 1 + (world + octave) % 6, (world + octave) % 2, world // 2 % 2
+        return (is_sum_allreduce or call == calls_turn) and (dtype, odd) == (dtypes_turn, odds_turn)
+    if is_sum_allreduce:
+        # Once each on 2, 8, 4 and 3 ranks.
+        worlds_turn = (0, 6, 2, 1)[2 * (octave % 2) + odd]
+        return (world, dtype) == (worlds_turn, (octave + odd) % 2)
+    # Each other call once, at the largest size, on 2 or 3 ranks.
+    return (octave, world, dtype, odd) == (_OCTAVES[-1], call % 2, call // 2 % 2, 1)
 
 
 def cases(tier: Tier) -> Iterator[Case]:

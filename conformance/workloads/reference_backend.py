@@ -205,7 +205,9 @@ for _older, _name in {
 class ReferenceBackend(Adapter):
     """It runs only workloads."""
 
-    capabilities = Capabilities((Support(op=("workload",)),), promises=("torch_group",), devices=("*",))
+    capabilities = Capabilities(
+        (Support(op=("workload",)),), promises=("torch_group", "torch_ranks"), devices=("*",)
+    )
     group_type = ReferenceGroup
 
     def connect(self, rendezvous: Rendezvous) -> Group:

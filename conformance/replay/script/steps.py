@@ -102,7 +102,7 @@ class StepWriter:
                 new = (
                     f"{name}.detach()"
                     if step.same_address
-                    else f"memory({bytes_needed(self.case, step.buffer)})"
+                    else f"memory({bytes_needed(self.case)[step.buffer]})"
                 )
                 return writer.only(step.ranks or self.everyone, [f"{name} = {new}"])
             case Pause():
