@@ -86,6 +86,6 @@ def duration(text: str) -> float:
     part = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(us|ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?) ?"
     words = re.sub(r"^[0-9.]+$", r"\g<0>s", text.strip().lower())
     parts = re.findall(part, words) if re.fullmatch(f"(?:{part})+", words) else []
-    if not (seconds := sum(float(count) * units.get(unit, units[unit[0]]) for count, unit in parts)):
+    if not (seconds := sum(float(count) * (units.get(unit) or units[unit[0]]) for count, unit in parts)):
         raise ValueError(f"{text!r} is not a duration above 0; write it like 30s, 10m, 1h30m or 2d")
     return float(seconds)

@@ -147,7 +147,11 @@ def test_it_goes_on_after_a_hang_and_a_crash_and_says_who_was_missing(runner_of,
     monkeypatch.chdir(tmp_path)
     runner = runner_of(bad("Stops"), timeout_scale=0.2)
     summary, records = soak_until(
-        runner, lambda soak: soak.evidence.stops["crash"] and soak.evidence.series, "broadcast"
+        runner,
+        lambda soak: (
+            soak.evidence.stops["crash"] and any("blocking" in name for name in soak.evidence.series)
+        ),
+        "broadcast",
     )
     failures = [record for record in records if record.unexpected]
     assert [record.verdict for record in failures] == ["hang", "crash"] and summary.series[0].calls
@@ -176,7 +180,7 @@ def test_ctrl_c_writes_the_report_and_a_threshold_fails_it(collconf):
         *arguments, f"--backend={bad('CorruptOutput')}", prefix=["env", "--default-signal=INT"]
     )
     results = collconf.directory / "conformance-report" / "results.jsonl"
-    until(lambda: results.exists() and results.read_text().count("soak/") > 1)
+    until(lambda: process.poll() is not None or (results.exists() and "soak/" in results.read_text()))
     process.send_signal(signal.SIGINT)
     run = collconf.finish(process)
     summary, end = run.lines[-2:]

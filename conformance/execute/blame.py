@@ -77,24 +77,24 @@ class Blame:
                 for problem in alone.problems
                 if problem.mismatches or problem.verdict != "fail" or problem.clause == "async.result"
             ]
-            if not (grave or alone.refusal):
-                continue
             what, where = _describe(call), f"{call.dtype}, {_elements(call)}, on ranks {list(ranks)}"
-            if alone.refusal and judgement.verdict in ("error", "unsupported"):
-                said = judgement.refusal or judgement.problems[0].text
-                judgement.problems = []
-                judgement.refusal = f"{title} needs {what}, which this backend refuses"
-                result.remarks += [f"the call: {where}; nearest plain case: {nearest.id}", said]
-                return
-            if alone.refusal:
-                result.remarks.append(f"it also needs {what}, which this backend refuses ({where})")
-                return
             if grave:
                 result.remarks.append(
                     f"the first of its calls that goes wrong is {what} ({where}): {grave[0].text}"
                 )
                 result.remarks.append(f"nearest plain case: {nearest.id}")
                 return
+            # We cannot tell whether torch asked for an async call, so a refusal of one proves nothing.
+            if not alone.refusal or call.mode == "async":
+                continue
+            needs = f"{title} needs {what}, which this backend refuses"
+            details = f"the call: {where}; nearest plain case: {nearest.id}"
+            if judgement.verdict in ("error", "unsupported"):
+                result.remarks += [details, judgement.refusal or judgement.problems[0].text]
+                judgement.problems, judgement.refusal = [], needs
+            else:
+                result.remarks += [needs, details]
+            return
         names = listing(
             list(dict.fromkeys(_describe(call) for call in program.calls if call.mode != "async")), limit=6
         )

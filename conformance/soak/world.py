@@ -71,7 +71,9 @@ class WorldSoak:
             if (begun := time.monotonic()) > self._start + self.seconds or not (case := schedule.next()):
                 return
             result = self.executor.run(case, seed, retry=False)
-            schedule.took(case, seconds := time.monotonic() - begun)
+            seconds = time.monotonic() - begun
+            # The wait for a hang would make this round, and its kind, sit out for long.
+            schedule.took(case, min(seconds, 1) if result.judgement.verdict == "hang" else seconds)
             yield self._take(case, result, seed, seconds, schedule)
             yield from self._late_failures()
 
