@@ -49,6 +49,8 @@ FAILING = [
     "reduce_scatter/single-functional-sum-float32-in_inference_call-async/cpu/w2",
     "pending/barrier-monitored-n1-whole/cpu/w2",
     "rejoin/same-split/cpu/w3",
+    "dtensor/reversed-r-s0-even/cpu/w2",
+    "dtensor/merged-s0.s0-r.r-deep/cpu/w4",
 ]
 #: These pass, and their scripts show the advisory that they break.
 ADVISED = {
@@ -68,6 +70,7 @@ PASSING = [
     "chain/summed-functional-7-async/cpu/w2",
     "scatter/float32-views_own-root1/cpu/w3",
     "pending/allgather-plain-n30-world/cpu/w3",
+    "train/fsdp2-mixed/cpu/w2",
 ]
 
 
