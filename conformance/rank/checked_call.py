@@ -89,7 +89,7 @@ class CheckedCall:
         violations: list[Violation] = []
         filled = returned is None and self.part.call.api not in RETURNING_APIS
         if self.plan.messages:
-            sources, returned = _received(returned, form_of(self.part.call).batched)
+            sources, returned = _received(returned or [None], form_of(self.part.call).batched)
             filled = not returned
             if violations := self._match_sources(sources):
                 return violations
