@@ -23,45 +23,57 @@ class Flag(NamedTuple):
     replay: bool = False
 
 
-FLAGS = {
-    "--backend": Flag(
-        "SPEC", "NAME, c10d:NAME, module:Class, path.py:Class or all; gloo by default", True, True
-    ),
-    "--preload": Flag("MODULE", "import this in every rank before the backend starts", True, True),
-    "--profile": Flag("NAME", "smoke, default or nightly; each contains the one before"),
-    "--world-sizes": Flag("2,3,4", "instead of the profile's; `all` is one rank for every slot", True),
-    "--devices": Flag("cpu,cuda", "the device types to run on", True),
-    "--device-ids": Flag("0,1", "the accelerators that may be used", True, True),
-    "--sizes": Flag("1KiB,4GiB", "run each collective at these sizes, instead of a profile", True),
-    "--case": Flag("GLOB", "only the cases whose id matches; * crosses /", True),
-    "--exclude": Flag("GLOB", "leave out the cases whose id matches", True),
-    "--no-faults": Flag("", "leave out the cases that inject faults"),
-    "--shard": Flag("I/N", "only the I-th of N parts of the cases"),
-    "--repeat": Flag("N", "run each case N times, with a new seed each time"),
-    "--seed": Flag("N", "of inputs and searches; 0 by default", replay=True),
-    "--timeout-scale": Flag("X", "stretch every deadline, for slow machines", replay=True),
-    "--require": Flag("CLAUSE", "make this advisory clause fail the run", True, True),
-    "--expect": Flag("FILE", "known failures to use instead of the shipped ones", True, True),
-    "--write-expect": Flag("FILE", "write this run's failures as known failures"),
-    "--capabilities": Flag(
-        "FILE", "what the backend offers, instead of what its adapter declares", replay=True
-    ),
-    "--write-capabilities": Flag("FILE", "write what this run found the backend to offer"),
-    "--rank-wrapper": Flag("CMD", "start each rank under this command, such as valgrind", replay=True),
-    "--rank-memory": Flag("SIZE", "end a rank that holds more than this", replay=True),
-    "--sweep": Flag(
-        "NAME=a,b,c", "run once for each value of this variable; or name one of the adapter's sweeps", True
-    ),
-    "--scenarios": Flag("FILE", "add your own programs, from this Python file", True, True),
-    "--share-devices": Flag("", "put several ranks on one accelerator", replay=True),
-    "--local": Flag("", "run on this machine alone, whatever launcher's variables are set"),
-    "--start-at": Flag(
-        "CASE", "begin with this case, as a run that was out of time names it, and wrap round"
-    ),
-    "--time-budget": Flag("8h", "start no more cases after this long, and say what is left"),
-    "--label": Flag("TEXT", "name this run in reports and diffs"),
-    "--report-dir": Flag("DIR", "for results.jsonl and index.html; conformance-report by default"),
+#: By the heading that `--help` lists them under.
+FLAG_GROUPS = {
+    "What to test": {
+        "--backend": Flag(
+            "SPEC", "NAME, c10d:NAME, module:Class, path.py:Class or all; gloo by default", True, True
+        ),
+        "--preload": Flag("MODULE", "import this in every rank before the backend starts", True, True),
+        "--sweep": Flag(
+            "NAME=a,b,c",
+            "run once for each value of this variable, or give the name of an adapter's sweep",
+            True,
+        ),
+        "--capabilities": Flag(
+            "FILE", "what the backend offers, instead of what its adapter declares", replay=True
+        ),
+    },
+    "Which cases": {
+        "--profile": Flag("NAME", "smoke, default or nightly; each contains the one before"),
+        "--case": Flag("GLOB", "only the cases whose id matches; * also matches /", True),
+        "--exclude": Flag("GLOB", "leave out the cases whose id matches", True),
+        "--no-faults": Flag("", "leave out the cases that inject faults"),
+        "--sizes": Flag("1KiB,4GiB", "run each collective at these sizes, instead of a profile", True),
+        "--scenarios": Flag("FILE", "add your own programs, from this Python file", True, True),
+        "--shard": Flag("I/N", "only the I-th of N parts of the cases"),
+        "--repeat": Flag("N", "run each case N times, with a new seed each time"),
+        "--seed": Flag("N", "seeds the inputs and the searches; 0 by default", replay=True),
+        "--time-budget": Flag("8h", "start no more cases after this long, and say what is left"),
+        "--start-at": Flag("CASE", "begin with this case, where an earlier run was out of time"),
+    },
+    "Where the ranks run": {
+        "--world-sizes": Flag("2,3,4", "numbers of ranks; `all` is one for each core or accelerator", True),
+        "--devices": Flag("cpu,cuda", "the device types to run on", True),
+        "--device-ids": Flag("0,1", "the accelerators that may be used", True, True),
+        "--share-devices": Flag("", "put several ranks on one accelerator", replay=True),
+        "--local": Flag("", "run on this machine alone, even if a launcher's variables are set"),
+        "--timeout-scale": Flag("X", "multiply every deadline, for slow machines", replay=True),
+        "--rank-wrapper": Flag("CMD", "start each rank under this command, such as valgrind", replay=True),
+        "--rank-memory": Flag("SIZE", "end a rank that holds more memory than this", replay=True),
+    },
+    "What fails the run": {
+        "--require": Flag("CLAUSE", "make this advisory clause fail the run", True, True),
+        "--expect": Flag("FILE", "known failures to use instead of the shipped ones", True, True),
+    },
+    "What to write": {
+        "--report-dir": Flag("DIR", "for results.jsonl and index.html; conformance-report by default"),
+        "--label": Flag("TEXT", "name this run in reports and diffs"),
+        "--write-expect": Flag("FILE", "write this run's failures as known failures"),
+        "--write-capabilities": Flag("FILE", "write what this run found the backend to offer"),
+    },
 }
+FLAGS = {name: flag for group in FLAG_GROUPS.values() for name, flag in group.items()}
 
 
 #: Those that `collconf soak` has too.

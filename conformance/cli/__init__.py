@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from conformance.errors import HarnessError, UsageError, require_linux
-from conformance.flags import FLAGS, SOAK_FLAGS, report_directory
+from conformance.flags import FLAG_GROUPS, FLAGS, SOAK_FLAGS, report_directory
 from reports.commands import diff, report
 from reports.text import printable
 
@@ -34,7 +34,25 @@ def collconf() -> None:
     """A conformance suite for collective communication libraries."""
 
 
-class _PassThrough(click.Command):
+class _Grouped(click.Command):
+    """Its --help lists the shared options under their headings, after its own."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        headings = {name: heading for heading, group in FLAG_GROUPS.items() for name in group}
+        sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in ("Options", *FLAG_GROUPS)}
+        for option in self.get_params(ctx):
+            if row := option.get_help_record(ctx):
+                own = option.opts[0] == "--sizes" and self.name == "soak"
+                sections.setdefault("Options" if own else headings.get(option.opts[0], "Options"), []).append(
+                    row
+                )
+        for heading, rows in sections.items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
+
+class _PassThrough(_Grouped):
     """Its options are there for --help. pytest reads them, in the order typed and among its own."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -49,6 +67,9 @@ class _PassThrough(click.Command):
 @click.pass_context
 def run(context: click.Context) -> None:
     """Run the suite, with -n auto unless told otherwise.
+
+    \b
+    Example: collconf run --backend gloo --profile smoke
 
     Exit status: 0 all as expected, 1 something unexpected, 2 interrupted, 3 a fault in the suite or its
     machine, 4 bad usage or a backend that cannot start, 5 nothing ran.
@@ -73,6 +94,9 @@ def run(context: click.Context) -> None:
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[OPTIONS OF RUN]")
 def nightly(nights: Path, accept: bool, arguments: tuple[str, ...]) -> None:
     """Run the nightly profile, compare it with the earlier nights, and report the trend.
+
+    \b
+    Example: collconf nightly --nights nights --backend nccl --time-budget 8h
 
     It exits like `run`, and with 1 also on a regression, every night until that is fixed or accepted.
     With --time-budget, the next night starts where this one had to stop.
@@ -106,7 +130,7 @@ def _pytest(arguments: list[str]) -> int:
     return int(pytest.main([str(_PACKAGE / "suite"), *isolation, *plugins, "-n", "auto", *arguments]))
 
 
-@collconf.command()
+@collconf.command(cls=_Grouped)
 @click.argument("case")
 @_flags(name for name, flag in FLAGS.items() if flag.replay)
 @click.option(
@@ -124,6 +148,9 @@ def replay(
 ) -> None:
     """Run one case verbosely. CASE is an id, or a saved counterexample.
 
+    \b
+    Example: collconf replay allreduce/sum-float32-column/cpu/w2 --script bug.py
+
     It exits with 1 if the case fails, whether or not the failure is known.
     """
     require_linux()
@@ -132,7 +159,7 @@ def replay(
     sys.exit(replay_case(case, given, script=script, history=history, debug_rank=debug_rank, live=live))
 
 
-@collconf.command()
+@collconf.command(cls=_Grouped)
 @click.option("--duration", default="10m", metavar="TIME", help="such as 30s, 10m or 2d; 10m by default")
 @click.option(
     "--sizes", multiple=True, default=["8:128MiB"], metavar="LOW:HIGH", help="doubling; 8:128MiB by default"
@@ -164,7 +191,11 @@ def soak(**given: Any) -> None:
 
 @collconf.command()
 def backends() -> None:
-    """List the backends: which can run here, and how to get the rest."""
+    """List the backends: which can run here, and how to get the rest.
+
+    \b
+    Example: collconf backends
+    """
     require_linux()
     from conformance.cli.inventory import inventory
 
