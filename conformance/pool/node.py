@@ -140,7 +140,8 @@ class Session:
         """The new process's name, and its channel."""
         name, channel = secrets.token_hex(8), self._dial(m.FromProcess)
         try:
-            channel.send(m.Spawn(name, self._name, title, **{"adapter": self._adapter} | how))
+            how.setdefault("adapter", self._adapter)
+            channel.send(m.Spawn(name, self._name, title, **how))
             if how.get("launched"):
                 channel.receive()
         except Closed as error:

@@ -174,28 +174,24 @@ class WorldSoak:
             for call, by_pair in evidence.pairs.items()
             for pair, timed in sorted(by_pair.items())
         ]
-        counts = (
-            evidence.calls,
-            evidence.wrong,
-            *(evidence.stops[kind] for kind in ("hang", "crash", "error")),
-        )
-        about = (
+        return SoakRecord(
             self.executor.target.name,
             self.device,
             self.world,
             round(time.monotonic() - self._start, 2),
-            evidence.hosts,
-        )
-        return SoakRecord(
-            *about,
-            *counts,
-            self._left_out,
-            FAILURE_LIMIT,
-            series,
-            pairs,
-            named,
-            remarks + self.remarks,
-            list(self._too_slow(series)),
+            hosts=evidence.hosts,
+            calls=evidence.calls,
+            wrong=evidence.wrong,
+            hangs=evidence.stops["hang"],
+            crashes=evidence.stops["crash"],
+            errors=evidence.stops["error"],
+            left_out=self._left_out,
+            failure_limit=FAILURE_LIMIT,
+            series=series,
+            pairs=pairs,
+            suspects=named,
+            remarks=remarks + self.remarks,
+            too_slow=list(self._too_slow(series)),
         )
 
     def _series(self, case: Case) -> SoakSeries:

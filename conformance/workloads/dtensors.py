@@ -42,7 +42,8 @@ def dtensor(place: Place, step: Any) -> None:
             (whole if knows else -upstream).to(place.device, copy=True), mesh, _placements(first)
         )
         place.expect(f"shard as {first}", source.to_local(), _local(place, whole, first, layout))
-    current = source = source.detach().requires_grad_()
+    leaf: Any = source.detach().requires_grad_()
+    current = leaf
     for words in others:
         current = current.redistribute(placements=_placements(words))
         if "p" not in words:
@@ -52,5 +53,4 @@ def dtensor(place: Place, step: Any) -> None:
     gathered = current.full_tensor(grad_placements=_placements(partial))
     place.expect("gathered tensor", gathered, whole)
     gathered.backward(_local(place, upstream, partial, layout).to(place.device))
-    gradient: Any = source.grad
-    place.expect("gathered gradient", gradient.full_tensor(), upstream)
+    place.expect("gathered gradient", leaf.grad.full_tensor(), upstream)

@@ -28,6 +28,10 @@ _FOLDS: dict[str, Any] = {
 }
 
 
+#: Its stubs list overloads that torch never calls on a subclass.
+_ProcessGroup: Any = dist.ProcessGroup
+
+
 class _Work(dist.Work):
     def __init__(self, result: Any, finish: Any = None) -> None:
         super().__init__()
@@ -51,9 +55,9 @@ def _operator(options: Any) -> str:
     return next(name for name in _FOLDS if given == getattr(dist.ReduceOp, name.upper()))
 
 
-class ReferenceGroup(dist.ProcessGroup):
+class ReferenceGroup(_ProcessGroup):  # type: ignore[misc]
     def __init__(self, options: Any, _: object = None) -> None:
-        super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
+        super().__init__(options.group_rank, options.group_size)
         self._store, self._rank, self._name = options.store, options.group_rank, options.group_id
         self._ranks = tuple(options.global_ranks_in_group or range(options.group_size))
         self._numbers: Counter[object] = Counter()

@@ -16,8 +16,9 @@ def _data_parallel(
 ) -> None:
     """Each rank has batches of its own. With `unsynced`, a step has two, and the first runs in that context."""
     baseline = Baseline(place, make_model(place, hidden))
+    contexts: list[Callable[[], Any]] = [*([unsynced] if unsynced else []), contextlib.nullcontext]
     for turn in range(STEPS):
-        for part, context in enumerate([*filter(None, [unsynced]), contextlib.nullcontext]):
+        for part, context in enumerate(contexts):
             batches = [batch(place, (turn, part, rank)) for rank in range(place.size)]
             expected = [baseline.add(*each) for each in batches][place.rank]
             inputs, targets = (each.to(place.device) for each in batches[place.rank])
