@@ -9,7 +9,8 @@ from pathlib import Path
 
 from blind.loader import BATCHES, mutants
 from msgspec.structs import replace
-from reference import Parts, Reference
+from reference import Reference
+from sim import Sim, Swallowing
 
 
 def _bugs():
@@ -21,8 +22,9 @@ def _bugs():
 
 
 def _adapter(bug):
-    swapped = {name: bug for name, part in Parts()._asdict().items() if issubclass(bug, part)}
-    base = Reference if swapped else bug
+    correct = Sim if bug.__module__ == "bugs.devices" else Reference
+    swapped = {name: bug for name, part in correct.parts._asdict().items() if issubclass(bug, part)}
+    base = correct if swapped else bug
     refuses = (*base.capabilities.refuses, *getattr(bug, "refuses", ()))
     attributes = {
         "__doc__": bug.__doc__,
@@ -46,4 +48,5 @@ _ADVISED = {
 }
 for _name, _mutant in BLIND.items():
     _mutant.breaks = _ADVISED.get(_name.removeprefix("blind_"))
-globals().update(MUTANTS | BLIND)
+ADAPTERS = MUTANTS | BLIND | {"Sim": Sim, "Swallowing": Swallowing}
+globals().update(ADAPTERS)

@@ -9,7 +9,8 @@ import click
 from kills import Kill, read_kills, write_kills
 from mutants import MUTANTS
 from reference import Reference
-from trials import CPU_CLAUSES, HASTE, HERE, Trials, catching_clause
+from sim import Sim
+from trials import HASTE, HERE, LIBRARY_CLAUSES, Trials, catching_clause, device_of
 
 from conformance.generate.ids import Globs
 from conformance.options import Options
@@ -18,11 +19,12 @@ from conformance.suite import catalog
 SMOKE_TARGET = 0.8
 
 
-def tiers():
+def tiers(device="cpu"):
     """The cases that each profile adds to the one before. Those that can share ranks are together."""
     seen, added = set(), {}
+    capabilities = (Reference if device == "cpu" else Sim).capabilities
     for profile in ("smoke", "default"):
-        cases = catalog.select(Options(profile=profile), ["cpu"], Reference.capabilities)
+        cases = catalog.select(Options(profile=profile), [device], capabilities)
         fresh = (case for case in cases if case.id not in seen)
         # Searches come last, because they go on to shrink what they find.
         added[profile] = sorted(fresh, key=lambda case: (not case.steps, case.disruptive, case.world_size))
@@ -44,6 +46,7 @@ def rounds(added, globs, likely_only):
 
 def first_kill(trials, name, attempts, scale):
     """A kill counts if it repeats alone, and the reference passes that case under the same deadlines."""
+    correct = None if device_of(name) == "cpu" else "Sim"
     for profile, cases in attempts:
         with contextlib.closing(trials.records(name, cases, scale)) as records:
             for case, record in zip(cases, records, strict=True):
@@ -53,7 +56,7 @@ def first_kill(trials, name, attempts, scale):
                     continue
                 again = trials.record(name, case, scale)
                 clause = catching_clause(name, again)
-                if clause and trials.record(None, case, scale).verdict in ("pass", "unsupported"):
+                if clause and trials.record(correct, case, scale).verdict in ("pass", "unsupported"):
                     hung = any(rank.outcome == "hung" for rank in again.ranks)
                     return Kill(profile, case.id, clause, hung)
                 click.echo(f"  {name}: {case.id} was not confirmed: {record.message.splitlines()[0]}")
@@ -61,12 +64,13 @@ def first_kill(trials, name, attempts, scale):
 
 
 def score(names, kills, jobs, likely_only, scale):
-    added, likely = tiers(), read_likely()
+    added, likely = {device: tiers(device) for device in set(map(device_of, names))}, read_likely()
     with contextlib.closing(Trials()) as trials:
 
         def hunt(name):
             start = time.monotonic()
-            kill = first_kill(trials, name, rounds(added, likely.get(name, ()), likely_only), scale)
+            attempts = rounds(added[device_of(name)], likely.get(name, ()), likely_only)
+            kill = first_kill(trials, name, attempts, scale)
             return name, kill, time.monotonic() - start
 
         executor = ThreadPoolExecutor(jobs)
@@ -85,7 +89,7 @@ def summarise(kills):
     """Print the score, and say whether it meets the targets."""
     smoke = sum(kill.profile == "smoke" for kill in kills.values())
     uncaught = sorted(MUTANTS.keys() - kills.keys())
-    idle = sorted(CPU_CLAUSES - {kill.clause for kill in kills.values()})
+    idle = sorted(LIBRARY_CLAUSES - {kill.clause for kill in kills.values()})
     click.echo(
         f"{len(MUTANTS)} mutants: default catches {len(kills)}, smoke {smoke} ({smoke / len(MUTANTS):.0%})"
     )

@@ -13,6 +13,7 @@ from conformance import Library, Refusal
 
 
 class Sim(Reference):
+    imports = ("sim",)
     parts = Parts(
         communicator=collectives.StreamGroup,
         gradient=collectives.DeviceGradient,
@@ -26,10 +27,11 @@ class Sim(Reference):
             Refusal(operator=("band", "bor", "bxor")),
             Refusal(form=("self",)),
         ),
-        promises=("async", "isolated_groups", "recreate"),
+        promises=("async", "isolated_groups", "recreate", "every_form", "graphs", "lazy_connect"),
         devices=(tensors.NAME,),
         exclusive_devices=True,
         reconfigure="none",
+        shared_transport="TCP sockets",
     )
 
     def __init__(self, argument=""):
@@ -42,10 +44,10 @@ class Sim(Reference):
 
     def connect(self, rendezvous):
         # Like NCCL, it tells cards apart by host and index, and ranks that share one claim to be on different hosts.
-        host = rendezvous.process if getattr(rendezvous, "shared_device", False) else ""
+        host = rendezvous.process if rendezvous.shared_device else ""
         self.endpoint = Endpoint(rendezvous.host, f"{host}/{rendezvous.device}")
         seconds = rendezvous.timeout.total_seconds()
-        lazy = getattr(rendezvous, "lazy", False)
+        lazy = rendezvous.lazy
         join = functools.partial(self.join, rendezvous, self.lazy_timeout(seconds) if lazy else seconds)
         size, mailbox = rendezvous.world_size, self.new_mailbox()
         self.mesh = collectives.LazyMesh(rendezvous.rank, size, seconds, mailbox, join)

@@ -10,7 +10,7 @@ import pytest
 from kills import read_kills
 from mutants import BLIND, MUTANTS
 from score import SMOKE_TARGET, tiers
-from trials import CPU_CLAUSES, HASTE, HERE, REFERENCE, Trials
+from trials import HASTE, HERE, LIBRARY_CLAUSES, REFERENCE, Trials
 
 from conformance.spec.clauses import CLAUSES
 from conformance.suite import catalog
@@ -37,11 +37,12 @@ def test_smoke_catches_most_mutants():
 
 
 def test_every_clause_catches_a_mutant():
-    assert {kill.clause for kill in KILLS.values()} == CPU_CLAUSES
+    assert {kill.clause for kill in KILLS.values()} == LIBRARY_CLAUSES
 
 
 def test_killing_cases_are_still_in_their_profiles():
-    smoke, added = ({case.id for case in cases} for cases in tiers().values())
+    on_each = zip(tiers("cpu").values(), tiers("sim").values(), strict=True)
+    smoke, added = ({case.id for case in (*cpu, *simulated)} for cpu, simulated in on_each)
     held = {"smoke": smoke, "default": smoke | added}
     assert [name for name, kill in KILLS.items() if kill.case not in held[kill.profile]] == []
 

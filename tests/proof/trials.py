@@ -1,11 +1,13 @@
 """Runs cases on any mutant, as `collconf run` would, but with one forkserver for all of them."""
 
 import contextlib
+import uuid
 from itertools import zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
-from mutants import BLIND, MUTANTS
+from mutants import ADAPTERS
+from simulated.runtime import CARDS
 
 from conformance.execute.executor import Executor
 from conformance.execute.startup import Backends
@@ -18,8 +20,8 @@ HERE = Path(__file__).parent
 REFERENCE = f"{HERE / 'reference.py'}:Reference"
 #: A hang costs a deadline or two, of 30 s each at full scale.
 HASTE = 0.15
-#: The others are about an accelerator, or about the machine, and no library on the CPU can break them.
-CPU_CLAUSES = {clause for clause in CLAUSES if not clause.startswith("devices.")} - {"liveness.first_try"}
+#: The other one is about the machine, and no library can break it.
+LIBRARY_CLAUSES = CLAUSES.keys() - {"liveness.first_try"}
 
 
 class _MutantSession(Session):
@@ -40,19 +42,32 @@ class Trials:
     def close(self):
         self.backends.close()
 
-    def records(self, name, cases, scale):
-        """The record of each case in turn, on the mutant `name`, or with None on the reference."""
+    def target(self, name, cards=CARDS):
         (target,) = self.backends.targets
         if name:
             description = replace(
-                target.description, capabilities=(MUTANTS | BLIND)[name].capabilities, imports=["mutants"]
+                target.description, capabilities=ADAPTERS[name].capabilities, imports=["mutants"]
             )
             target = replace(target, spec=f"{HERE / 'mutants.py'}:{name}", description=description)
+        if name and (device := device_of(name)) != "cpu":
+            # Simulated cards cost nothing, so each trial has its own, and none waits for another's lease.
+            node = replace(
+                target.nodes[0], name=f"simulated-{uuid.uuid4().hex}", devices={device: list(range(cards))}
+            )
+            target = replace(target, nodes=[node], devices=[device])
+        return target
+
+    def executor(self, name, target, options, large_lock=""):
+        executor = Executor(target, options, large_lock)
+        if name:
+            executor.ranks.sessions.pop().close()
+            executor.ranks.sessions.append(_MutantSession(target.nodes[0], name))
+        return executor
+
+    def records(self, name, cases, scale):
+        """The record of each case in turn, on the adapter `name`, or with None on the reference."""
         options = Options(timeout_scale=scale)
-        with contextlib.closing(Executor(target, options)) as executor:
-            if name:
-                executor.ranks.sessions.pop().close()
-                executor.ranks.sessions.append(_MutantSession(target.nodes[0], name))
+        with contextlib.closing(self.executor(name, self.target(name), options)) as executor:
             runner = CaseRunner(executor)
             queue = [(case, options.seed) for case in cases]
             for each, following in zip_longest(queue, queue[1:]):
@@ -64,9 +79,13 @@ class Trials:
         return record
 
 
+def device_of(name):
+    return ADAPTERS[name].capabilities.devices[0]
+
+
 def catching_clause(name, record):
     """The clause by which a record catches a mutant, or None. Where the mutant names one, no other counts."""
-    if wanted := (MUTANTS | BLIND)[name].breaks:
+    if wanted := ADAPTERS[name].breaks:
         return (
             wanted if wanted in (record.broken if CLAUSES[wanted].required else record.advisories) else None
         )

@@ -154,10 +154,12 @@ class StreamGroup(Communicator):
         )
         # A graph has only addresses. Its caller keeps the tensors.
         kept = [] if self.stream.capture else self.kept(request)
-        collective = exchange != self.exchange_messages
+        read = self.reader(raw)
 
         def issue():
-            return functools.partial(self.start, exchange, raw, collective and self.algorithms(), kept)
+            # Only collectives are numbered, since a message does not involve every member.
+            via = None if exchange == self.exchange_messages else self.algorithms()
+            return lambda kept=kept: functools.partial(self.run, exchange, raw, read(), via)
 
         self.stream.launch(issue, transfer=True)
 
@@ -165,11 +167,8 @@ class StreamGroup(Communicator):
         """The tensors that must not go back to the allocator before the kernel is over."""
         return [*request.inputs, *request.outputs]
 
-    def start(self, exchange, request, via, kept):
-        return functools.partial(self.run, exchange, request, self.staged(request), via)
-
-    def staged(self, request):
-        return _Staged(request.inputs)
+    def reader(self, request):
+        return functools.partial(_Staged, request.inputs)
 
     def run(self, exchange, *arguments):
         try:
