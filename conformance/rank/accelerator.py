@@ -13,9 +13,16 @@ from conformance.rank.invoke import RankCall
 from conformance.rank.library import Unholdable, library
 from conformance.rank.memory import abandon_stream, finish_stream
 
+#: About 20 ms of a GPU's clock.
+_CYCLES = 4 * 10**7
+
 
 def _slow_kernels(device: torch.device) -> None:
     """Keep the current stream busy for some milliseconds, while the host goes on."""
+    # One spinning kernel needs no memory and no cuBLAS handle, whose making may wait for the device.
+    if spin := getattr(torch.get_device_module(device), "_sleep", None):
+        spin(_CYCLES)
+        return
     matrix = torch.ones((64, 64) if device.type == "cpu" else (4096, 4096), device=device)
     for _ in range(20):
         matrix = matrix @ matrix / len(matrix)

@@ -13,7 +13,6 @@ from conformance import Library, Refusal
 
 
 class Sim(Reference):
-    imports = ("sim",)
     parts = Parts(
         communicator=collectives.StreamGroup,
         gradient=collectives.DeviceGradient,
