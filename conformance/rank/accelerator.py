@@ -11,7 +11,7 @@ from conformance.protocol.messages import Violation
 from conformance.rank.checked_call import CheckedCall
 from conformance.rank.invoke import RankCall
 from conformance.rank.library import Unholdable, library
-from conformance.rank.memory import abandon_stream, finish_stream
+from conformance.rank.memory import finish_stream
 
 #: About 20 ms of a GPU's clock.
 _CYCLES = 4 * 10**7
@@ -38,6 +38,7 @@ class StreamCall(CheckedCall):
         super().__init__(part)
         self._stream = contextlib.ExitStack()
         self._seen: list[torch.Tensor] = []
+        self._produced: Any = None
 
     def start(self, group: Group) -> Any:
         device, inputs = self.part.device, self.request.inputs
@@ -52,6 +53,7 @@ class StreamCall(CheckedCall):
             tensor.copy_(content)
         # The copies have not run yet, so their sources must not go back to the allocator.
         self._sources = late
+        self._produced = None if device.type == "cpu" else module.current_stream().record_event()
         return super().start(group)
 
     def consume(self) -> None:
@@ -67,7 +69,9 @@ class StreamCall(CheckedCall):
 
     def touched(self, clause: str) -> list[Violation]:
         self._stream.close()
-        abandon_stream(self.part.device)
+        # Wait for our own copies, but not for the rest of their stream, which the call may have blocked.
+        if self._produced is not None:
+            self._produced.synchronize()
         return super().touched(clause)
 
 

@@ -400,7 +400,9 @@ class Calls:
         outcome = made.outcome
         outcome.end = time.monotonic()
         note_error(outcome, raised, self.world.adapter.is_disconnection)
-        abandon_stream(self.world.device)
+        # A clean refusal has queued nothing, and earlier calls may still be under way on the current stream.
+        if outcome.disconnection or raised.midway or self.command.persist:
+            abandon_stream(self.world.device)
         outcome.violations += raised.violations + (
             [] if raised.optional else made.checked.touched("refusal.untouched")
         )
