@@ -18,6 +18,7 @@ from conformance.options import Options
 from conformance.pool.placement import lock_directory
 from conformance.spec.axes import Call
 from conformance.spec.case import Case
+from conformance.spec.clauses import DEVICE_TRIALS
 from conformance.suite import catalog
 from conftest import until
 
@@ -27,10 +28,10 @@ ON_TWO = [
     "allreduce/sum-float32-column/sim/w2",
     "allgather/autograd-float32/sim/w2",
     "training/data_parallel-float32-world/sim/w2",
-    "handle/allreduce-*/sim/w2",
-    "device/allgather-*/sim/w2",
-    "device/sendrecv-*-async/sim/w2",
-    "graph/allgather-*-n30-blocking/sim/w2",
+    *(f"handle/allreduce-{how}/sim/w2" for how in ("twice", "poll", "future", "callback", "timeout")),
+    *(f"device/{op}-{trial}-async/sim/w2" for op in ("allgather", "sendrecv") for trial in DEVICE_TRIALS),
+    *(f"device/allreduce-{trial}-blocking/sim/w2" for trial in ("producer", "consumer")),
+    *(f"graph/allgather-{mix}-n30-blocking/sim/w2" for mix in ("alone", "eager", "graphs")),
     "graph/sendrecv-eager-n30-async/sim/w2",
 ]
 KILL = "fault/allreduce-kill-between-leaf/sim/w3"
@@ -149,8 +150,11 @@ def test_two_workers_with_one_card_do_not_deadlock_on_large_cases(trials, tmp_pa
 
 
 def test_calls_in_flight_really_overlap(trials):
-    (record,) = records(trials, "AsyncCallsShareScratch", "inflight/allreduce-10-same-forward/sim/w2")
-    assert "async.independent" in record.broken
+    name, case = "AsyncCallsShareScratch", catalog.build("inflight/allreduce-10-same-forward/sim/w2")
+    with contextlib.closing(trials.executor(name, trials.target(name), Options())) as executor:
+        assert {problem.clause for problem in executor.run(case, 0).judgement.problems} == {
+            "async.independent"
+        }
 
 
 def test_a_stream_that_a_lost_peer_blocks_is_not_waited_for(trials):
