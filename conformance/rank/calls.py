@@ -222,13 +222,13 @@ class Calls:
             ]
 
         try:
-            if (number := together[0].call.graph) not in graphs:
-                graphs[number] = Graph(self.world.device, make_calls)
-            graphs[number].replay()
+            if (calls := tuple(made.call for made in together)) not in graphs:
+                graphs[calls] = Graph(self.world.device, make_calls)
+            graphs[calls].replay()
         except Raised as raised:
             raised.midway = not raised.absent
             return [self._fail(together[0], raised)]
-        for made, result in zip(together, graphs[number].results, strict=True):
+        for made, result in zip(together, graphs[calls].results, strict=True):
             made.result = result
         return [outcome for made in together for outcome in self._finish(made, "")]
 

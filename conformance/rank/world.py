@@ -14,7 +14,7 @@ from conformance.rank.late_writes import LateWrites
 from conformance.rank.library import Raised, library
 from conformance.rank.memory import Storage
 from conformance.rank.transfer import TransferWatch
-from conformance.spec.axes import WORLD
+from conformance.spec.axes import WORLD, Call
 
 
 @dataclass
@@ -34,8 +34,8 @@ class World:
     #: The current case's live buffers. The last few that it replaced are kept, so that a new one has a new address.
     buffers: dict[str, Storage] = field(default_factory=dict)
     replaced: deque[Storage] = field(default_factory=lambda: deque(maxlen=4))
-    #: The current case's graphs, by number.
-    graphs: dict[int, Graph] = field(default_factory=dict)
+    #: The current case's graphs, by their calls. Shrinking may remove a call from only some replays.
+    graphs: dict[tuple[Call, ...], Graph] = field(default_factory=dict)
     #: Records the step that this rank is in, where the worker finds it after a hang or a crash.
     mark: Callable[[int], None] | None = None
     #: It has been shut down.
