@@ -1,6 +1,7 @@
 """torch.distributed over NCCL."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import torch.distributed as dist
 from msgspec.structs import replace
 
 from backends.declaring import COMMON_OPERATORS, FLOATS, INTEGERS, contiguous
-from backends.native.adapter import NOT_IN_TORCH, OTHER_APIS, C10d
+from backends.native.adapter import KNOWN, NOT_IN_TORCH, OTHER_APIS, C10d
 from conformance import Capabilities, Group, Library, Refusal, Rendezvous
 from conformance.adapter.capabilities import Support
 
 #: The suite gives a longer timeout than this only where it must never come.
 _FAULT_SECONDS = 300
+_PEER_LOST = re.compile("communicator was aborted|remote process exited")
 
 
 def implementation() -> str:
@@ -51,6 +53,7 @@ class Nccl(C10d):
     parameter = ""
     backend = "nccl"
     install = "install a CUDA build of torch"
+    known_failures = (KNOWN / "nccl.toml", KNOWN / "torch.toml")
     settings = (
         "NCCL_*",
         "TORCH_NCCL_*",
@@ -94,6 +97,9 @@ class Nccl(C10d):
         return {} if rendezvous.lazy else {"device_id": rendezvous.device}
 
     def connect(self, rendezvous: Rendezvous) -> Group:
+        if rendezvous.lazy and implementation() == "nccl2":
+            # Without a `device_id` it would also choose its card by rank, and ignore the current one.
+            raise NotImplementedError("nccl2 always makes its communicator in init_process_group")
         pose_as_own_host(rendezvous)
         if (seconds := rendezvous.timeout.total_seconds()) < _FAULT_SECONDS:
             # By default torch's watchdog ends the process at a timeout. Blocking wait raises in the caller
@@ -104,3 +110,6 @@ class Nccl(C10d):
                 os.environ["TORCH_NCCL_USE_COMM_NONBLOCKING"] = "1"
                 os.environ["TORCH_NCCL_NONBLOCKING_TIMEOUT"] = str(round(seconds))
         return super().connect(rendezvous)
+
+    def is_disconnection(self, error: BaseException) -> bool:
+        return _PEER_LOST.search(str(error)) is not None or super().is_disconnection(error)

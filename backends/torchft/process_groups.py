@@ -76,7 +76,7 @@ class TorchFT(Adapter):
         if world is not None:
             world.shutdown()
 
-    is_disconnection = native.C10d().is_disconnection
+    is_disconnection = native.Nccl().is_disconnection
 
 
 class _WithSubgroups(TorchFT):
@@ -148,6 +148,7 @@ class Gloo(_WithSubgroups):
 class Nccl(_WithSubgroups):
     class_name = "ProcessGroupNCCL"
     group_type = NcclGroup
+    known_failures: tuple[Path, ...] = (_SHARED, native.KNOWN / "nccl.toml")
     capabilities = replace(
         native.Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, ANY),
@@ -208,7 +209,7 @@ class BabyGloo(_Baby):
 
 class BabyNccl(_Baby):
     class_name = "ProcessGroupBabyNCCL"
-    known_failures = (_BABY, _SHARED)
+    known_failures = (_BABY, *Nccl.known_failures)
     capabilities = replace(
         Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, _WORLD),

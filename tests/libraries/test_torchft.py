@@ -103,3 +103,15 @@ def test_a_replica_is_healed_and_wrong_healing_is_caught(collconf):
     right, wrong = run.records
     assert (right["verdict"], wrong["verdict"]) == ("pass", "fail")
     assert "rank 2 weights before step 4" in wrong["message"]
+
+
+def test_the_work_of_an_nccl_group_never_says_that_it_is_complete():
+    from torchft.process_group import _WorkAcceleratorTimeout
+
+    # The wrapper needs no GPU for this, so it gets a Work of Gloo's.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        gloo = torch.distributed.ProcessGroupGloo(torch.distributed.HashStore(), 0, 1)
+    (work := gloo.allreduce([torch.ones(1)])).wait()
+    assert work.is_completed()
+    assert not _WorkAcceleratorTimeout(None, work, timedelta(seconds=1)).is_completed()
