@@ -157,6 +157,11 @@ def test_calls_in_flight_really_overlap(trials):
         }
 
 
+def test_messages_arrive_though_their_handles_are_dropped(trials):
+    (record,) = records(trials, "Sim", "mishandled/sendrecv-dropped/sim/w2")
+    assert outcome(record) == ("pass",)
+
+
 def test_a_stream_that_a_lost_peer_blocks_is_not_waited_for(trials):
     ran = records(trials, "Sim", KILL, "isolation/allreduce-kill-around/sim/w3")
     assert [outcome(record) for record in ran] == [("pass",), ("pass",)]
