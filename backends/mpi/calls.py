@@ -100,8 +100,8 @@ class _Receipt(_Requests):
         return self.source
 
 
-class MpiGroup(Group):
-    """A communicator. A rank that is not a member holds `COMM_NULL`."""
+class Collectives(Group):
+    """A communicator's collectives, but for the scans. A rank that is not a member holds `COMM_NULL`."""
 
     def __init__(self, comm: Any) -> None:
         self.comm = comm
@@ -127,14 +127,6 @@ class MpiGroup(Group):
     def reduce(self, r: Request) -> Any:
         buffers = (mpi().IN_PLACE, r.output) if self.rank() == r.root else (r.input, None)
         return self._run(r, "Reduce", *buffers, _operator(r), r.root)
-
-    def scan(self, r: Request) -> Any:
-        return self._run(r, "Scan", r.input, r.output, _operator(r))
-
-    def exscan(self, r: Request) -> Any:
-        # mpi4py wants a buffer on rank 0 too, whose content MPI leaves undefined.
-        output = r.output if r.outputs else torch.empty_like(r.input)
-        return self._run(r, "Exscan", r.input, output, _operator(r))
 
     def broadcast(self, r: Request) -> Any:
         return self._run(r, "Bcast", r.input, r.root)
@@ -188,6 +180,18 @@ class MpiGroup(Group):
         return self._run(
             r, "Alltoallv", _in_rows(r.input, r.input_splits), _in_rows(r.output, r.output_splits)
         )
+
+
+class MpiGroup(Collectives):
+    """All that a communicator does."""
+
+    def scan(self, r: Request) -> Any:
+        return self._run(r, "Scan", r.input, r.output, _operator(r))
+
+    def exscan(self, r: Request) -> Any:
+        # mpi4py wants a buffer on rank 0 too, whose content MPI leaves undefined.
+        output = r.output if r.outputs else torch.empty_like(r.input)
+        return self._run(r, "Exscan", r.input, output, _operator(r))
 
     def send(self, r: Request) -> Any:
         return self._run(r, "Send", r.input, r.peer, r.tag)
