@@ -12,10 +12,12 @@ from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, contiguous
 from backends.mpi.adapter import BYTES, INTEGERS, Mpi, libmpi, vendor
 from backends.mpi.calls import Collectives, mpi
 from backends.ucc.calls import ComponentLog, UccGroup, why_not_ucc
-from conformance import ANY, Group, Library, Rendezvous
+from conformance import Group, Library, Rendezvous
 
 _MOVING = ("allgather", "alltoall", "broadcast", "gather", "scatter")
 _EVERY_OP = (*_MOVING, "allreduce", "reduce", "reduce_scatter", "barrier")
+#: Open MPI returns from most empty calls before any component sees them.
+_SHAPES = ("ordinary", "scalar")
 
 
 class Ucc(Mpi):
@@ -25,10 +27,10 @@ class Ucc(Mpi):
     capabilities = replace(
         Mpi.capabilities,
         supports=(
-            contiguous(("float32", "float64"), COMMON_OPERATORS, _EVERY_OP, shape=ANY),
-            contiguous(INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS), _EVERY_OP, shape=ANY),
-            contiguous(("complex64", "complex128"), ("sum", "product"), _EVERY_OP, shape=ANY),
-            contiguous(("float16", *BYTES), (), _MOVING, shape=ANY),
+            contiguous(("float32", "float64"), COMMON_OPERATORS, _EVERY_OP, _SHAPES),
+            contiguous(INTEGERS, (*COMMON_OPERATORS, *BITWISE_OPERATORS), _EVERY_OP, _SHAPES),
+            contiguous(("complex64", "complex128"), ("sum", "product"), _EVERY_OP, _SHAPES),
+            contiguous(("float16", *BYTES), (), _MOVING, _SHAPES),
         ),
         promises=("async", "concurrent_groups"),
     )
