@@ -12,7 +12,7 @@ from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, contiguous
 from backends.mpi.adapter import BYTES, INTEGERS, Mpi, libmpi, vendor
 from backends.mpi.calls import Collectives, mpi
 from backends.ucc.calls import ComponentLog, UccGroup, why_not_ucc
-from conformance import Group, Library, Rendezvous
+from conformance import Group, Library, Refusal, Rendezvous
 
 _MOVING = ("allgather", "alltoall", "broadcast", "gather", "scatter")
 _EVERY_OP = (*_MOVING, "allreduce", "reduce", "reduce_scatter", "barrier")
@@ -32,7 +32,9 @@ class Ucc(Mpi):
             contiguous(("complex64", "complex128"), ("sum", "product"), _EVERY_OP, _SHAPES),
             contiguous(("float16", *BYTES), (), _MOVING, _SHAPES),
         ),
-        promises=("async", "concurrent_groups"),
+        # Open MPI never gives a communicator of one rank to UCC.
+        refuses=(*Mpi.capabilities.refuses, Refusal(world_size=(1,))),
+        promises=("async", "concurrent_groups", "every_form"),
     )
 
     def describe(self) -> Library:
@@ -43,6 +45,10 @@ class Ucc(Mpi):
             raise ImportError(f"mpi4py loaded {vendor()} from {libmpi()}, which is not an Open MPI with UCC")
         version.restype = ctypes.c_char_p
         return Library("ucc", version().decode(), str(libmpi()))
+
+    def sweeps(self) -> dict[str, dict[str, dict[str, str]]]:
+        """Open MPI's own algorithms are not UCC's."""
+        return {}
 
     def environment(self) -> dict[str, str]:
         return super().environment() | {
