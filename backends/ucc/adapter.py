@@ -14,7 +14,8 @@ from backends.mpi.calls import Collectives, mpi
 from backends.ucc.calls import ComponentLog, UccGroup, why_not_ucc
 from conformance import Group, Library, Refusal, Rendezvous
 
-_MOVING = ("allgather", "alltoall", "broadcast", "gather", "scatter")
+#: UCC's transport for CPUs has no scatter.
+_MOVING = ("allgather", "alltoall", "broadcast", "gather")
 _EVERY_OP = (*_MOVING, "allreduce", "reduce", "reduce_scatter", "barrier")
 #: Open MPI returns from most empty calls before any component sees them.
 _SHAPES = ("ordinary", "scalar")

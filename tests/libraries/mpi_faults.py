@@ -27,9 +27,28 @@ def broadcast(root):
 def ragged_reduce_scatter(method):
     """Rank r gets r + 1 sums. Right: each is the number of ranks."""
     counts, result = list(range(1, size + 1)), np.zeros(rank + 1)
-    if request := getattr(world, method)(np.ones(sum(counts)), result, counts):
+    data = np.ones(sum(counts))
+    if request := getattr(world, method)(data, result, counts):
         request.Wait()
     return result.tolist()
+
+
+def ragged_in_flight(method):
+    """Rank r's block is r + 1 ones, and rank 0's call returns before the others begin. Right: all ones."""
+    counts = list(range(1, size + 1))
+    whole, own = np.zeros(sum(counts)), np.ones((rank + 1) * size)
+    arguments = {
+        "Iallgatherv": (own[: rank + 1], [whole, counts]),
+        "Ialltoallv": ([own, [rank + 1] * size], [whole, counts]),
+        "Ireduce_scatter": (np.ones(sum(counts)), whole[: rank + 1], counts, MPI.MAX),
+    }[method]
+    if rank:
+        world.recv(source=0)
+    request = getattr(world, method)(*arguments)
+    for peer in () if rank else range(1, size):
+        world.send("posted", peer)
+    request.Wait()
+    return (whole[: rank + 1] if method == "Ireduce_scatter" else whole).tolist()
 
 
 def allgather():

@@ -59,6 +59,19 @@ def test_mpich_refuses_a_call_that_its_forced_algorithm_does_not_fit(collconf):
     assert "algorithm is not usable" in run.cases[too_short]["message"]
 
 
+def test_open_mpi_knows_every_algorithm_of_the_sweep():
+    program = Path(adapter_of("openmpi").launcher(1).command[0]).with_name("ompi_info")
+    listed = subprocess.check_output([program, *"--param coll all --level 9 --parsable".split()], text=True)
+    known = set(re.findall(r":param:(\w+):enumerator:value:\d+:(.+)", listed))
+    chosen = {
+        (variable.removeprefix("OMPI_MCA_"), value)
+        for column in COLUMNS["openmpi"].values()
+        for variable, value in column.items()
+        if variable.endswith("_algorithm")
+    }
+    assert chosen and chosen <= known
+
+
 def test_open_mpi_obeys_a_columns_variables():
     column = COLUMNS["openmpi"]["set1"]
     assert answers(script("openmpi", 3, "allgather", **column)) == ["[0, 1, 2]"] * 3
@@ -106,6 +119,13 @@ def test_what_ucc_answers(arguments, expected):
 )
 def test_ucc_hangs_in_other_float16_reductions(method, count):
     assert "Alarm clock" in script("ucc", 2, "reduction", method, "float16", str(count), ALARM_SECONDS="2")
+
+
+def test_ucc_reads_the_counts_that_mpi4py_has_freed():
+    assert answers(script("ucc", 3, "ragged_in_flight", "Iallgatherv")) == [str([1.0] * 6)] * 3
+    # What lies in freed memory decides whether that is a wrong result, a crash or a hang.
+    output = script("ucc", 3, "ragged_in_flight", "Ireduce_scatter", ALARM_SECONDS="5")
+    assert "Traceback" not in output and "rank 0: [1.0]" not in output
 
 
 def test_a_call_is_uccs_only_if_it_was_offered_and_not_taken_back():
