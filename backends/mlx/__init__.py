@@ -1,0 +1,5 @@
+"""MLX's ring backend."""
+
+from backends.mlx.adapter import Mlx
+
+__all__ = ["Mlx"]
