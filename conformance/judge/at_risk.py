@@ -68,7 +68,7 @@ def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabili
     if phase.what == "abort":
         return _all("faults.abort")
     if phase.what == "disconnect" and phase.condition == "broken":
-        return at_risk._replace(hung="faults.shutdown")
+        at_risk = at_risk._replace(hung="faults.shutdown")
     if capabilities.fault_model == "ends_job" and phase.condition == "broken":
         return at_risk._replace(died=None)
     if not isinstance(step, Call) or phase.what != "run":
