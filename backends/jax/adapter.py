@@ -59,6 +59,7 @@ class Jax(Adapter):
         ),
         refuses=(
             Refusal(layout=("conjugate",)),
+            Refusal(op=("reduce_scatter",), dtype=("bool",)),
             Refusal(op=("broadcast", "barrier"), scope=("sub", "members_only")),
             Refusal(op=("broadcast", "barrier", "sendrecv"), mode=("async",)),
         ),
