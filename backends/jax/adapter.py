@@ -60,6 +60,10 @@ class Jax(Adapter):
         refuses=(
             Refusal(layout=("conjugate",)),
             Refusal(op=("reduce_scatter",), dtype=("bool",)),
+            # The dimension that is gathered or scattered may not be empty.
+            Refusal(
+                op=("allgather", "reduce_scatter"), form=("single", "single_coalesced"), shape=("empty",)
+            ),
             Refusal(op=("broadcast", "barrier"), scope=("sub", "members_only")),
             Refusal(op=("broadcast", "barrier", "sendrecv"), mode=("async",)),
         ),

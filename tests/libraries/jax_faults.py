@@ -18,10 +18,7 @@ def collective(function, mine):
     mapped = jax.shard_map(
         lambda row: function(row[0])[None], mesh=sharding.mesh, in_specs=jax.P("i"), out_specs=jax.P("i")
     )
-    try:
-        return np.asarray(jax.jit(mapped)(whole).addressable_data(0))[0]
-    except ValueError as error:
-        return str(error).partition(":")[0]
+    return np.asarray(jax.jit(mapped)(whole).addressable_data(0))[0]
 
 
 def from_bits(dtype, *words):
@@ -42,10 +39,15 @@ def observe(rank):
         "ppermute": lambda x: lax.ppermute(x, "i", [(0, 1)]),
     }
     nans = from_bits(jnp.bfloat16, 0x7FCB, 0x7FCB), from_bits(jnp.float8_e5m2, 0x7D, 0x7D)
-    empty = np.zeros(0, np.float32)
     return {
         "float16 psum of 8192 and 20480": reduced(lax.psum, np.float16, 8192, 20480),
         "float16 psum of 20480 and 8192": reduced(lax.psum, np.float16, 20480, 8192),
+        "float8_e5m2 psum of 8192 and 20480": reduced(lax.psum, jnp.float8_e5m2, 8192, 20480),
+        "float16 pmax of 8192 and 28672": reduced(lax.pmax, np.float16, 8192, 28672),
+        "float16 psum_scatter of 8192 and 20480, both ways round": collective(
+            lambda x: lax.psum_scatter(x, "i"),
+            np.array([[[8192, 20480]] * 2, [[20480, 8192]] * 2][rank], np.float16),
+        ).tolist(),
         "pmax of 1 and nan": reduced(lax.pmax, np.float32, 1, np.nan),
         "broadcast of -0.0, a denormal and a NaN": bits(
             broadcast_one_to_all(from_bits(np.float32, 0x80000000, 1, 0x7F800001))
@@ -55,8 +57,6 @@ def observe(rank):
             f"{name} of NaNs": [bits(collective(move, each))[0] for each in nans]
             for name, move in moves.items()
         },
-        "empty all_gather": collective(lambda x: lax.all_gather(x, "i", tiled=True), empty),
-        "empty psum_scatter": collective(lambda x: lax.psum_scatter(x, "i", tiled=True), empty),
     }
 
 
