@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
+import platform
 import socket
+import struct
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +22,9 @@ _DTYPES = (
 )
 #: Seconds that MLX sleeps after it has connected to a rank that is not listening yet.
 _RETRY = 1.0
+#: The number of a system call that Python lacks, and the shortest time slice that it grants.
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_SLICE_NANOSECONDS = 100_000
 
 
 def _await_listeners(ports: set[int]) -> None:
@@ -31,6 +37,17 @@ def _await_listeners(ports: set[int]) -> None:
                 if ports <= {int(row[1].partition(":")[2], 16) for row in rows if row[3] == "0A"}:
                     return
             time.sleep(0.01)
+
+
+def _shorten_time_slices() -> None:
+    """MLX's socket threads spin while they wait, and so keep a core from the peer that they are waiting for.
+
+    From Linux 6.12 a thread can ask for shorter slices, and the threads that it starts inherit them.
+    """
+    if number := _SCHED_SETATTR.get(platform.machine()):
+        policy, nice = os.sched_getscheduler(0), os.nice(0)
+        attributes = struct.pack("IIQiIQQQ", 48, policy, 0, nice, 0, _SLICE_NANOSECONDS, 0, 0)
+        ctypes.CDLL(None).syscall(number, 0, attributes, 0)
 
 
 class Mlx(Adapter):
@@ -78,6 +95,7 @@ class Mlx(Adapter):
             # A ring needs two ranks. Without a hostfile, MLX gives a group of one.
             os.environ.pop("MLX_HOSTFILE", None)
             return MlxGroup(mx().distributed.init(backend="ring"))
+        _shorten_time_slices()
         os.environ.update(MLX_HOSTFILE=rendezvous.address, MLX_RANK=str(rendezvous.rank))
         if rendezvous.rank == rendezvous.world_size - 1:
             # The last rank connects first, and each of the others once it has been connected to.
