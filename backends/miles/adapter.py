@@ -52,11 +52,13 @@ class _OverAdapter(Adapter):
     def __init__(self, beneath: Adapter) -> None:
         super().__init__()
         self.beneath = beneath
-        self.settings, self.imports = beneath.settings, (*beneath.imports, "backends.miles")
+        self.settings = (checkout.VARIABLE, *beneath.settings)
+        self.imports = (*beneath.imports, "backends.miles")
 
     def describe(self) -> Library:
-        miles, beneath = checkout.library(), self.beneath.describe()
-        return replace(miles, settings={beneath.name: beneath.version})
+        miles = checkout.library()
+        self.beneath.describe()
+        return miles
 
     def open_rendezvous(self, world_size: int, host: str) -> str:
         return self.beneath.open_rendezvous(world_size, host)

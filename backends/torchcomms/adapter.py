@@ -1,9 +1,10 @@
-"""torchcomms' Gloo backend, through `new_comm`. Written from the library's source; it has not been run."""
+"""torchcomms' Gloo backend, through `new_comm`."""
 
 from __future__ import annotations
 
 import importlib.metadata
 import os
+from pathlib import Path
 from typing import Any
 
 from backends.declaring import BITWISE_OPERATORS, COMMON_OPERATORS, FLOATS, INTEGERS, contiguous
@@ -16,6 +17,8 @@ class TorchComms(Adapter):
     library = "torchcomms"
     install = "install torchcomms from PyTorch's wheel index, or build it; its PyPI package is a stub"
     settings = ("TORCHCOMM_*", "TORCHCOMMS_*")
+    imports = ("torchcomms", "backends.torchcomms")
+    known_failures = Path(__file__).with_name("torchcomms.toml")
     capabilities = Capabilities(
         supports=(
             *(
@@ -39,12 +42,15 @@ class TorchComms(Adapter):
         devices=("cpu", "cuda"),
         fault_model="raises",
         reconfigure="handles",
+        non_members_may_call=False,
     )
 
     def __init__(self, argument: str = "") -> None:
         super().__init__(argument)
         self._groups: list[CommGroup] = []
         self._splits = 0
+        #: The splits of the world that this rank was no member of, since the last case began.
+        self._sat_out = 0
 
     def describe(self) -> Library:
         import torchcomms
@@ -54,7 +60,7 @@ class TorchComms(Adapter):
     def _new_comm(self, rendezvous: Rendezvous, hints: dict[str, str], **options: Any) -> Group:
         import torchcomms
 
-        self._hints = {"hostname": rendezvous.host}
+        self._hints, self._timeout = {"hostname": rendezvous.host}, rendezvous.timeout
         comm = torchcomms.new_comm(
             "gloo",
             rendezvous.device,
@@ -66,7 +72,7 @@ class TorchComms(Adapter):
             hints=self._hints | hints,
             **options,
         )
-        self._groups, self._splits = [CommGroup(comm)], 0
+        self._groups, self._splits, self._sat_out = [CommGroup(comm)], 0, 0
         return self._groups[0]
 
     def connect(self, rendezvous: Rendezvous) -> Group:
@@ -91,6 +97,17 @@ class TorchComms(Adapter):
         while self._groups:
             self._groups.pop().finalize()
 
+    def begin_case(self) -> None:
+        """It evens out the ranks' counts of splits; otherwise one sub-group hangs the splits of later cases.
+
+        The ranks of a split meet under that count, which a rank outside the new group does not raise.
+        Such a rank catches up by splitting off a group of its own.
+        """
+        while self._sat_out:
+            self._sat_out -= 1
+            world = self._groups[0].comm
+            world.split([world.get_rank()], "alone", self._hints, self._timeout).finalize()
+
     def new_group(self, request: GroupRequest) -> Group:
         if request.members_only:
             raise NotImplementedError("every rank of a communicator takes part in its split")
@@ -98,8 +115,11 @@ class TorchComms(Adapter):
         assert isinstance(parent, CommGroup)
         self._splits += 1
         group = parent.split(request.ranks, f"split{self._splits}", self._hints, request.timeout)
+        self._sat_out += parent is self._groups[0] and group.rank() is None
         self._groups.append(group)
         return group
+
+    split_group = new_group
 
     def free_group(self, group: Group) -> None:
         assert isinstance(group, CommGroup)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any
 
-from backends.native.calls import Works
 from conformance import Group, Handle, Request
 
 
@@ -17,9 +16,17 @@ def _operator(request: Request) -> Any:
     return getattr(ReduceOp, request.operator.upper())
 
 
-class _Work(Works):
-    def future(self) -> Any:
-        raise NotImplementedError
+class _Work(Handle):
+    """A `TorchWork` has no future, and no wait with a timeout."""
+
+    def __init__(self, work: Any) -> None:
+        self.work = work
+
+    def wait(self) -> None:
+        self.work.wait()
+
+    def done(self) -> bool:
+        return bool(self.work.is_completed())
 
 
 def _run(request: Request, method: Any, *arguments: Any) -> Handle | None:
@@ -89,6 +96,11 @@ class CommGroup(Group):
 
     def gather(self, r: Request) -> Handle | None:
         return _run(r, self.comm.gather, r.outputs, r.input, r.root)
+
+    def gather_single(self, r: Request) -> Handle | None:
+        # The other ranks must pass an output too, which is ignored.
+        output = r.output if r.outputs else r.input.new_empty(0)
+        return _run(r, self.comm.gather_single, output, r.input, r.root)
 
     def scatter(self, r: Request) -> Handle | None:
         return _run(r, self.comm.scatter, r.output, r.inputs, r.root)
