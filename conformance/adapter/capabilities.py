@@ -114,6 +114,8 @@ class Capabilities(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     #: What carries the data between ranks that `--share-devices` has put on one exclusive device. Empty if the
     #: adapter cannot run so.
     shared_transport: str = ""
+    #: If false, the root is always the group's rank 0, and calls with another root are not tried.
+    any_root: bool = True
 
     def result_dtype(self, operator: str, dtype: str) -> str:
         return next((result for *call, result in self.result_dtypes if call == [operator, dtype]), dtype)

@@ -27,6 +27,8 @@ def not_for_this_adapter(call: Call, capabilities: Capabilities) -> str:
         return f"the adapter does not promise {', '.join(missing)}"
     if (form := form_of(call).needs) and not capabilities.knows_form(call.op, form):
         return f"the adapter does not declare the form {form} of {call.op}"
+    if call.root and not (capabilities.any_root or call.collective.point_to_point):
+        return "the library's root is always rank 0"
     return ""
 
 
