@@ -230,7 +230,9 @@ class Driver:
             self._stop_if_failed(phase)
         self.uuid += not form.reuse_uuid
         if form.style == "recreate":
-            self._join("connect", form, step, members, address, [])
+            phase = self._join("connect", form, step, members, address, [])
+            if self._reconfigurable:
+                self._follow_ranks(phase)
         elif fresh := [process for process in members if process not in self.holding]:
             coming, self.next_fault = self.next_fault, None
             self._join("prepare", form, step, fresh, self.first_address, [])
@@ -251,24 +253,34 @@ class Driver:
         phase = self._join("reconfigure", form, step, members, address, handles)
         if form.reuse_uuid and not any(answer.raised for answer in phase.answers.values()):
             self.condition = "recovered"
-        if not form.ordered:
-            ranks = {phase.answers[process].outcomes[0].rank: process for process in members}
-            if set(ranks) != set(range(len(members))):
-                raise _StopCase
-            self.world = tuple(ranks[rank] for rank in range(len(members)))
+        if not self._follow_ranks(phase) and not form.ordered:
+            raise _StopCase
+
+    def _follow_ranks(self, phase: Phase) -> bool:
+        """Go on in the order that a library has made of its handles, if it has given each rank out once.
+
+        An order that it had no right to choose breaks `faults.ranks`, and need not spoil every later call too.
+        """
+        ranks = {o.rank: process for process, answer in phase.answers.items() for o in answer.outcomes[:1]}
+        if self.pool.target.capabilities.reconfigure != "handles" or set(ranks) != set(
+            range(len(self.world))
+        ):
+            return False
+        self.world = tuple(ranks[rank] for rank in range(len(ranks)))
+        return True
+
+    @property
+    def _reconfigurable(self) -> bool:
+        return any(isinstance(each, FormWorld) and each.style != "recreate" for each in self.case.steps)
 
     def _join(
         self, how: Any, form: FormWorld, step: int, processes: list[int], address: str, handles: list[str]
     ) -> Phase:
-        reconfigurable = any(
-            isinstance(each, FormWorld) and each.style != "recreate" for each in self.case.steps
-        )
-
         def command(process: int, _: bool) -> m.Join:
             placed = self.pool.processes[process]
             place = form.processes.index(process), len(form.processes), address, self.deadlines.timeout
             where = placed.device, placed.session.node.host, process
-            ways = form.ordered, reconfigurable, form.lazy, self.pool.shares_devices
+            ways = form.ordered, self._reconfigurable, form.lazy, self.pool.shares_devices
             return m.Join(how, step, *place, *where, self.uuid, handles, *ways)
 
         phase = self._perform(how, processes, command, step, step)
