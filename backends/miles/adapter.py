@@ -14,7 +14,7 @@ from backends.hierarchy.calls import TwoLevels
 from backends.miles import checkout
 from backends.miles.calls import OneGroup, TwoGroups
 from backends.torchft.calls import TorchFTGroup
-from conformance import Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
+from conformance import Adapter, Capabilities, Group, GroupRequest, Library, Rendezvous, Support
 
 _KNOWN = Path(__file__).with_name("miles.toml")
 _SCOPES = ("world", "sub", "duplicate", "members_only")
@@ -77,6 +77,7 @@ class Miles(_OverAdapter):
         supports=(*_on_tensors(("allreduce",), ("world",)), Support(op=("gather",), api=("object",))),
         promises=("recreate",),
         fault_model="raises",
+        any_root=False,
     )
 
     def __init__(self) -> None:
@@ -95,10 +96,13 @@ class _General(_OverAdapter):
         supports=(
             *_on_tensors(("allreduce", "reduce", "broadcast", "allgather", "gather", "barrier"), _SCOPES),
             Support(op=("gather",), api=("object",), scope=_SCOPES),
-            Support(op=("allreduce",), api=("object",), operator=("product",), values=("flag",), scope=_SCOPES),
+            Support(
+                op=("allreduce",), api=("object",), operator=("product",), values=("flag",), scope=_SCOPES
+            ),
         ),
         promises=("concurrent_groups", "isolated_groups", "recreate"),
         fault_model="raises",
+        any_root=False,
         non_members_may_call=False,
     )
 

@@ -9,11 +9,6 @@ from backends.native.functional import reduce_op
 from conformance import Group, Request
 
 
-def _require_first_root(request: Request) -> None:
-    if request.root != 0:
-        raise NotImplementedError("miles' root is always rank 0")
-
-
 class OneGroup(Group):
     """`GeneralPGUtil`, on the process group of another adapter's `Group`."""
 
@@ -32,11 +27,9 @@ class OneGroup(Group):
         self.util.all_reduce(r.input, self.pg, reduce_op(r))
 
     def reduce(self, r: Request) -> None:
-        _require_first_root(r)
         self.util.reduce(r.input, self.pg, reduce_op(r))
 
     def broadcast(self, r: Request) -> None:
-        _require_first_root(r)
         self.util.broadcast(r.input, self.pg)
 
     def barrier(self, r: Request) -> None:
@@ -46,11 +39,9 @@ class OneGroup(Group):
         self.util.all_gather(r.outputs, r.input, self.pg)
 
     def gather(self, r: Request) -> None:
-        _require_first_root(r)
         self.util.gather(r.input, r.outputs or None, self.pg)
 
     def gather_object(self, r: Request) -> list[Any] | None:
-        _require_first_root(r)
         gathered = [None] * len(r.members) if self.rank() == 0 else None
         self.util.gather_object(r.objects[0], gathered, self.pg)
         return gathered
@@ -87,5 +78,4 @@ class TwoGroups(Group):
         utilities().MultiPGUtil.all_reduce(r.input, self.pgs, reduce_op(r))
 
     def gather_object(self, r: Request) -> Any:
-        _require_first_root(r)
         return utilities().MultiPGUtil.gather_object(r.objects[0], self.pgs)

@@ -12,6 +12,8 @@ from backends.reconfigure import connect_by_handles
 from backends.torchcomms.calls import CommGroup
 from conformance import ANY, Adapter, Capabilities, Group, GroupRequest, Library, Refusal, Rendezvous, Support
 
+_SCOPES = ("world", "sub", "duplicate", "split")
+
 
 class TorchComms(Adapter):
     library = "torchcomms"
@@ -22,14 +24,15 @@ class TorchComms(Adapter):
     capabilities = Capabilities(
         supports=(
             *(
-                contiguous(dtypes, (*COMMON_OPERATORS, *more), shape=("ordinary",), scope=("world", "sub"))
+                contiguous(dtypes, (*COMMON_OPERATORS, *more), shape=("ordinary",), scope=_SCOPES)
                 for dtypes, more in (
                     (FLOATS, ("avg", "premul")),
                     (INTEGERS, ("avg", *BITWISE_OPERATORS)),
                     (("bool",), ()),
                 )
             ),
-            Support(op=ANY, api=("object",), scope=("world", "sub")),
+            Support(op=("gather",), form=("into",), mode=ANY, scope=_SCOPES),
+            Support(op=ANY, api=("object",), scope=_SCOPES),
         ),
         refuses=(
             Refusal(form=("coalesced", "single_coalesced", "self")),
