@@ -5,6 +5,7 @@ import pytest
 from backends.hierarchy.calls import TwoLevels
 from backends.horovod.calls import HorovodGroup
 from backends.ignite.calls import IgniteWorld
+from backends.miles.calls import OneGroup, TwoGroups
 from backends.mpi.calls import MpiGroup
 from backends.native import NativeGroup
 from backends.torchcomms.calls import CommGroup
@@ -19,6 +20,8 @@ GROUPS = {
     **dict.fromkeys(("torchft-gloo", "torchft-baby-gloo", "torchft-nccl", "torchft-managed"), TorchFTGroup),
     **dict.fromkeys(("ignite-gloo", "ignite-horovod"), IgniteWorld),
     "horovod": HorovodGroup,
+    **dict.fromkeys(("miles-gloo", "miles-torchft"), OneGroup),
+    "miles": TwoGroups,
     "mpi": MpiGroup,
     "torchcomms": CommGroup,
     "hierarchy:gloo+torchft-gloo": TwoLevels,
