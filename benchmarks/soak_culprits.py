@@ -1,4 +1,6 @@
-"""Whom a 30 s soak on 4 ranks names: python benchmarks/soak_culprits.py healthy Late CorruptInput CorruptOutput link host
+"""Whom a 30 s soak on 4 ranks names.
+
+    python benchmarks/soak_culprits.py healthy Late CorruptInput CorruptOutput link host
 
 The capitalised ones are adapters of tests/fixtures/bad_nodes.py. `link` and `host` slow a path between four network
 namespaces down to 20 Mbit/s, which needs root and iproute2.

@@ -10,6 +10,7 @@ from conformance.execute.retry import should_retry
 from conformance.judge.judgement import Problem
 from conformance.judge.verdict import starvation
 from conformance.pool.cpu_use import cpu_use
+from conformance.protocol.messages import Scheduling
 from conformance.suite import catalog
 from conftest import FIXTURES
 
@@ -86,13 +87,20 @@ def test_a_rank_that_spins_once_has_hung(flawed):
 
 
 @pytest.mark.parametrize(
-    ("ran", "waited", "turns", "starved"),
-    [(0.1, 9, 30, True), (0, 0, 0, False), (6, 4, 100, False), (1, 6, 3000, False)],
-    ids=["starved", "asleep", "spinning", "polling"],
+    ("runnable", "ran", "waited", "turns", "sleeps", "starved"),
+    [
+        pytest.param(False, 0.1, 9, 30, 4, True, id="starved"),
+        pytest.param(True, 0, 0, 0, 0, True, id="still waiting for its first turn"),
+        pytest.param(False, 0, 0, 0, 0, False, id="asleep"),
+        pytest.param(True, 0, 0, 1, 1, False, id="fell asleep"),
+        pytest.param(True, 6, 4, 100, 0, False, id="spinning"),
+        pytest.param(True, 1, 6, 3000, 3000, False, id="polling"),
+    ],
 )
-def test_only_long_waits_for_a_core_are_starvation(ran, waited, turns, starved):
-    use = cpu_use([{7: (5, 5, 5)}], [{7: (5 + int(ran * 1e9), 5 + int(waited * 1e9), 5 + turns)}], 10)
-    assert bool(starvation(use)) == starved
+def test_only_long_waits_for_a_core_are_starvation(runnable, ran, waited, turns, sleeps, starved):
+    before = Scheduling(5, 5, 5, 5, runnable)
+    after = Scheduling(5 + int(ran * 1e9), 5 + int(waited * 1e9), 5 + turns, 5 + sleeps)
+    assert bool(starvation(cpu_use([{7: before}], [{7: after}], 10))) == starved
 
 
 def test_a_retry_needs_something_to_learn():

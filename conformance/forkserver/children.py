@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from conformance.forkserver.memory import oom_kills
-from conformance.protocol.messages import Inspect, Spawn, Status
+from conformance.protocol.messages import Inspect, Scheduling, Spawn, Status
 from reports.text import printable
 
 #: How much of the start and of the end of a process's output is kept between two inspections.
@@ -117,14 +117,17 @@ class Child:
                     letters.add(chr((task / "stat").read_bytes().rpartition(b") ")[2][0]))
         return letters
 
-    def _scheduling(self) -> dict[int, tuple[int, int, int]]:
+    def _scheduling(self) -> dict[int, Scheduling]:
         threads = {}
         with contextlib.suppress(psutil.Error):
             for pid in (self.pid, *(each.pid for each in psutil.Process(self.pid).children(recursive=True))):
                 with contextlib.suppress(OSError):
                     for task in Path(f"/proc/{pid}/task").iterdir():
                         ran, waited, turns = map(int, (task / "schedstat").read_text().split())
-                        threads[int(task.name)] = ran, waited, turns
+                        status = (task / "status").read_bytes()
+                        sleeps = int(status.partition(b"\nvoluntary_ctxt_switches:")[2].split()[0])
+                        runnable = b"\nState:\tR" in status
+                        threads[int(task.name)] = Scheduling(ran, waited, turns, sleeps, runnable)
         return threads
 
     def resident_bytes(self) -> int:

@@ -119,6 +119,19 @@ class ResetSockets(_Message):
     connections: list[tuple[str, str]]
 
 
+class Scheduling(Struct):
+    """How the scheduler has treated a thread since it started."""
+
+    #: Nanoseconds on a core, and waiting for one. A wait is counted only once it is over.
+    ran: int = 0
+    waited: int = 0
+    #: How often it got a core, and how often it gave one up to sleep.
+    turns: int = 0
+    sleeps: int = 0
+    #: Whether it has or wants a core now.
+    runnable: bool = False
+
+
 class Status(Struct, omit_defaults=True):
     name: str
     #: The signal or the exit status, once it has ended.
@@ -127,8 +140,8 @@ class Status(Struct, omit_defaults=True):
     busy: bool = False
     #: What it has printed since the last time.
     output: str = ""
-    #: For each thread, its children's too: nanoseconds on a core, nanoseconds waiting for one, and its turns.
-    threads: dict[int, tuple[int, int, int]] = {}
+    #: By thread id, its children's threads too.
+    threads: dict[int, Scheduling] = {}
     #: The step that it entered last, if it has marked one since its last command.
     step: int | None = None
 

@@ -20,8 +20,9 @@ HERE = Path(__file__).parent
 REFERENCE = f"{HERE / 'reference.py'}:Reference"
 #: A hang costs a deadline or two, of 30 s each at full scale.
 HASTE = 0.15
-#: The other one is about the machine, and no library can break it.
-LIBRARY_CLAUSES = CLAUSES.keys() - {"liveness.first_try"}
+#: No library can break the first two, which are about the machine and about torch. The third needs a torch process
+#: group, which the reference is not: its mutants are in ../test_workloads.py.
+LIBRARY_CLAUSES = CLAUSES.keys() - {"liveness.first_try", "torch.workloads", "workloads.values"}
 
 
 class _MutantSession(Session):
