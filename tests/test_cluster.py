@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -54,7 +53,9 @@ def test_torchrun_across_two_namespaces_with_faults(collconf, namespaces):
         "recovery/recreate-kill-replaced/cpu/w3",
     ]
     torchrun = [
-        str(Path(sys.executable).parent / "torchrun"),
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
         "--nnodes=2",
         f"--master-addr={ADDRESSES[0]}",
         "--no-python",

@@ -6,6 +6,7 @@ import site
 import subprocess
 import sys
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,8 @@ def test_it_runs_outside_the_checkout(collconf, tmp_path_factory, source):
     venv.create(environment, symlinks=True)
     (packages,) = environment.glob("lib/*/site-packages")
     # The dependencies come from this environment. A plain path does not activate its editable install.
-    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    places = {*site.getsitepackages(), str(Path(find_spec("torch").origin).parent.parent)}
+    (packages / "dependencies.pth").write_text("\n".join(path for path in sys.path if path in places))
     if source == "wheel":
         call(sys.executable, "-m", "build", "--wheel", "--no-isolation", project)
         (target,) = (project / "dist").glob("*.whl")

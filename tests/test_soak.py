@@ -155,7 +155,8 @@ def test_it_goes_on_after_a_hang_and_a_crash_and_says_who_was_missing(runner_of,
     )
     failures = [record for record in records if record.unexpected]
     assert [record.verdict for record in failures] == ["hang", "crash"] and summary.series[0].calls
-    assert all("missing: rank 2 (host " in record.message for record in failures)
+    for record in failures:
+        assert "missing: rank 2 (host " in record.message
 
 
 def test_failures_beyond_the_limit_are_only_counted(runner_of):

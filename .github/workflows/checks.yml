@@ -14,9 +14,6 @@ jobs:
     # Debian's Chromium is an ordinary package, where Ubuntu's is a snap.
     container: python:3.11-bookworm
     timeout-minutes: 90
-    env:
-      # PyPI's torch brings several GB of CUDA into each environment, which a hosted runner's disk cannot hold.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
         with:

@@ -4,8 +4,9 @@ import importlib
 
 import torch.distributed as dist
 
+from conformance.adapter.interface import Adapter
 from conformance.protocol import messages as m
-from conformance.rank.library import library
+from conformance.rank.library import library, mistake
 from conformance.rank.world import World
 from conformance.spec.axes import WORLD
 from conformance.spec.case import Workload
@@ -24,6 +25,10 @@ def run_workload(world: World, step: Workload, rank: int, size: int, seed: int, 
             library(function, place, step, world.groups[WORLD], world.process)
             return
         if not dist.is_initialized():
+            if type(world.adapter).init_default_group is Adapter.init_default_group:
+                raise mistake(
+                    "it promises torch_group, so connect or init_default_group must make torch's default group"
+                )
             library(world.adapter.init_default_group)
         library(function, place, step)
     finally:

@@ -141,19 +141,21 @@ def _bare(call: Call) -> Call:
 
 
 def missing_ranks(trace: Trace) -> list[int]:
-    """Those that died. Or, in a hang: those that show no stack, or are furthest behind, or are elsewhere than most."""
+    """Those that died. Or, in a hang: those that show no stack, or are behind and elsewhere than most."""
     if dead := [answer.process for answer in trace.answers if answer.state == "died"]:
         return dead if len(dead) < trace.case.world_size else []
     hung = [answer for answer in trace.answers if answer.state == "hung"]
     if len(hung) < 2:
         return [answer.process for answer in hung]
     first = min(answer.step for answer in hung)
-    places = {answer.process: re.findall(r'File "[^\n]*', answer.stack)[:1] for answer in hung}
-    usual = Counter(map(tuple, places.values())).most_common(1)[0][0]
+    behind = [answer.process for answer in hung if answer.step == first]
+    places = {answer.process: tuple(re.findall(r'File "[^\n]*', answer.stack)[:1]) for answer in hung}
+    usual = Counter(places.values()).most_common(1)[0][0]
     for odd in (
         [answer.process for answer in hung if not answer.stack],
-        [answer.process for answer in hung if answer.step == first],
-        [rank for rank, place in places.items() if tuple(place) != usual] if len(hung) > 2 else [],
+        [rank for rank in behind if places[rank] != usual] if len(hung) > 2 else [],
+        # Of several that are behind, one may only be waiting for another, as a broadcast's root does.
+        behind if len(behind) == 1 else [],
     ):
         if 0 < 2 * len(odd) <= trace.case.world_size and len(odd) < len(hung):
             return odd

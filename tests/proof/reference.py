@@ -19,6 +19,10 @@ from correct.work import Work
 from conformance import ANY, Adapter, Capabilities, Refusal, Support
 from conformance.adapter.capabilities import Promise
 from conformance.spec.axes import DECLARABLE
+from conformance.spec.workloads import WORKLOADS
+
+#: The promises that are about torch's own layers, which this library does not plug into.
+TORCHS = {promise for kind in WORKLOADS.values() for promise in kind.promises}
 
 
 class Parts(NamedTuple):
@@ -42,7 +46,7 @@ class Reference(Adapter):
     capabilities = Capabilities(
         supports=(Support(**{axis: (*ANY, *values) for axis, values in DECLARABLE.items()}),),
         refuses=(Refusal(dtype=("complex32", "complex64", "complex128"), operator=("min", "max")),),
-        promises=get_args(Promise),
+        promises=tuple(each for each in get_args(Promise) if each not in TORCHS),
         fault_model="raises",
         reconfigure="handles",
     )

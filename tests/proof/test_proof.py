@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -87,4 +88,4 @@ def test_the_reference_passes_smoke_without_advisories(tmp_path):
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert [record["case"] for record in records if record["advisories"]] == []
     unsupported = [record["message"] for record in records if record["verdict"] == "unsupported"]
-    assert all("complex numbers have no order" in message for message in unsupported)
+    assert all(re.search("complex numbers have no order|a torch process group", each) for each in unsupported)
