@@ -26,9 +26,7 @@ def run_workload(world: World, step: Workload, rank: int, size: int, seed: int, 
             return
         if not dist.is_initialized():
             if type(world.adapter).init_default_group is Adapter.init_default_group:
-                raise mistake(
-                    "it promises torch_group, so connect or init_default_group must make torch's default group"
-                )
+                raise mistake("it promises torch_group, but makes no default group; add init_default_group")
             library(world.adapter.init_default_group)
         library(function, place, step)
     finally:
