@@ -1,5 +1,6 @@
 """`collconf report` and `collconf diff`. Heavy imports wait until one runs, to keep `--help` quick."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,12 @@ def _plain_errors() -> Iterator[None]:
         raise BadInput(str(error)) from None
     except OSError as error:
         raise BadInput(printable(f"cannot write {error.filename}: {error.strerror}")) from None
+
+
+def _percent(text: str) -> float:
+    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?%?", text.strip())):
+        raise BadInput(f"--max-slowdown: {text!r} is not a percentage; write it like 25 or 25%")
+    return float(found[1])
 
 
 @click.command()
@@ -61,6 +68,11 @@ def report(results: tuple[Path, ...], directory: Path) -> None:
 )
 @click.option("--allow-known", is_flag=True, help="A case that has become a known failure is no regression.")
 @click.option("--strict", is_flag=True, help="Also exit 1 if a case disappeared or a new case fails.")
+@click.option(
+    "--max-slowdown",
+    metavar="PERCENT",
+    help="Between two soaks, exit 1 if a median latency has grown by more than this.  [default: 25]",
+)
 def diff(
     old: Path,
     new: Path,
@@ -69,19 +81,22 @@ def diff(
     missing_ok: bool,
     allow_known: bool,
     strict: bool,
+    max_slowdown: str | None,
 ) -> None:
     """List what changed between two results files or report directories.
 
-    Exits with 1 if a case that did not fail now fails, if a call that worked is now refused, or if the new
-    results are empty or were cut short.
+    Exits with 1 if a case that did not fail now fails, if a call that worked is now refused, if a soak has
+    become slower, or if the new results are empty or were cut short.
     """
     from reports.analysis.changes import compare
+    from reports.analysis.latencies import MAX_SLOWDOWN
     from reports.rendering.publish import publish_diff
 
+    percent = MAX_SLOWDOWN if max_slowdown is None else _percent(max_slowdown)
     with _plain_errors():
         new_runs = read_all([new])
         old_runs = [] if missing_ok and not has_results(old) else read_all([old])
-        changes = compare(old_runs, new_runs, allow_known=allow_known, strict=strict)
+        changes = compare(old_runs, new_runs, allow_known=allow_known, strict=strict, max_slowdown=percent)
         if not old_runs:
             changes.warnings.insert(0, printable(f"There are no earlier results at {old}."))
         publish_diff(changes, markdown, html, keep=[old, new])

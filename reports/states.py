@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from reports.records import FAILING, CaseRecord
 from reports.text import one_line
 
+TORCH_CLAUSE = "torch.workloads"
+
 
 @dataclass(frozen=True)
 class State:
@@ -42,6 +44,11 @@ def gravity(record: CaseRecord) -> int:
 
 def is_failure(record: CaseRecord) -> bool:
     return record.required or record.verdict in FAILING
+
+
+def is_torchs(record: CaseRecord) -> bool:
+    """Whether a failure is a fault of torch's own layer, which a correct backend shows too."""
+    return record.clause == TORCH_CLAUSE and record.verdict in FAILING
 
 
 def in_words(counts: Mapping[str, int]) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from reports.analysis.vocabulary import word
 from reports.records import CaseRecord
 from reports.text import natural
 
@@ -15,7 +16,9 @@ _FIRST = {
     "dtype": "float32 float64 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool",
     "operator": "sum avg product min max",
     "layout": "contiguous offset",
-    "fault": "kill exit exception stop freeze skip late abort shutdown partition storeloss",
+    "fault": "kill exit exception stop freeze skip late abort shutdown partition reset storeloss",
+    "peers": "neighbours",
+    "workload": "mesh dtensor ddp fsdp2 hsdp tensor_parallel sequence_parallel pipeline expert_parallel compiled",
 }
 
 _IN_AN_ID = re.compile(
@@ -45,7 +48,12 @@ def _spelled_out(variant: str) -> dict[str, str]:
 
 
 def call_of(record: CaseRecord) -> str:
-    """The collective that the axes describe: in a program or a search, that of the call that failed."""
+    """The collective that the axes describe: in a program or a search, that of the call that failed.
+
+    A workload makes many calls, and stands in for them by its name.
+    """
+    if workload := record.axes.get("workload"):
+        return word("workload", workload)
     return record.axes.get("op") or record.op
 
 
@@ -67,4 +75,5 @@ def is_ordinary(record: CaseRecord) -> bool:
         and axes.get("api", "plain") == "plain"
         and axes.get("form", "plain") in ("plain", "single")
         and axes.get("mode", "blocking") == "blocking"
+        and axes.get("peers", "neighbours") == "neighbours"
     )

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reports.analysis.grouping import Group, Symptom, group
+from reports.analysis.latencies import MAX_SLOWDOWN, Latencies, compare_latencies
 from reports.analysis.notices import is_selection, notices
 from reports.reading.columns import Build, Column, merge
 from reports.reading.files import Run
 from reports.records import CaseRecord
 from reports.states import is_failure, verdict_of
-from reports.text import one_line, plural
+from reports.text import listing, one_line, plural
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class Comparison:
     #: How many cases ran on both sides, and how many only on the old one.
     compared: int
     uncompared: int
+    #: Only of soaks.
+    latencies: Latencies | None = None
 
     @property
     def regressions(self) -> int:
@@ -97,45 +100,82 @@ class Diff:
         return sum(each.regressions for each in self.comparisons)
 
     @property
+    def slower(self) -> int:
+        return sum(len(each.latencies.slower) for each in self.comparisons if each.latencies)
+
+    @property
     def fails(self) -> bool:
-        return bool(self.gaps or (self.regressions and not self.accepted))
+        return bool(self.gaps or ((self.regressions or self.slower) and not self.accepted))
 
     @property
     def conclusion(self) -> str:
-        compared = sum(each.compared for each in self.comparisons)
-        uncompared = sum(each.uncompared for each in self.comparisons)
+        # The rounds that two soaks have in common are counted as their latencies.
+        compared = sum(each.compared for each in self.comparisons if not each.latencies)
+        uncompared = sum(each.uncompared for each in self.comparisons if not each.latencies)
+        timed = [each.latencies for each in self.comparisons if each.latencies]
         parts = ["The new results are incomplete.", *self.gaps[:3]] if self.gaps else []
         if self.regressions:
             parts.append(
                 f"{plural(self.regressions, 'case')} regressed{', which was accepted' * self.accepted}."
             )
-        elif not compared:
+        elif not compared and not timed:
             parts.append("Nothing was compared.")
-        elif not uncompared and not self.gaps:
+        elif compared and not (uncompared or self.gaps or self.slower):
             parts.append("No regressions.")
         if uncompared:
             old = plural(compared + uncompared, "earlier case")
             parts.append(f"Not compared: {uncompared:,} of the {old}, which the new results did not run.")
         if compared and not self.regressions and (uncompared or self.gaps):
             parts.append(f"Of the {plural(compared, 'case')} compared, none regressed.")
+        if timed:
+            parts.append(_about_latencies(timed))
+        worse = [
+            each
+            for each in self.comparisons
+            if each.regressions or (each.latencies and each.latencies.slower)
+        ]
+        if 0 < len(worse) < len(self.comparisons) and (
+            names := [each.new.title for each in worse if each.new]
+        ):
+            parts.append(f"Worse: {listing(list(dict.fromkeys(names)), limit=12)}.")
         return " ".join(parts)
 
 
+def _about_latencies(timed: list[Latencies]) -> str:
+    compared, slower = sum(each.compared for each in timed), sum(len(each.slower) for each in timed)
+    text = "No latency was compared."
+    if compared:
+        text = f"Of the {plural(compared, 'latency', 'latencies')} compared, {slower or 'none'} got slower."
+    uncompared = sum(len(each.uncompared) for each in timed)
+    return text + f" Not compared: {plural(uncompared, 'latency', 'latencies')}." * bool(uncompared)
+
+
 def compare(
-    old_runs: Sequence[Run], new_runs: Sequence[Run], *, allow_known: bool = False, strict: bool = False
+    old_runs: Sequence[Run],
+    new_runs: Sequence[Run],
+    *,
+    allow_known: bool = False,
+    strict: bool = False,
+    max_slowdown: float = MAX_SLOWDOWN,
 ) -> Diff:
     """Without `old_runs` there is nothing to compare, but the new runs must still be whole."""
     old, new = merge(old_runs), merge(new_runs)
     about_new = notices(new_runs, new)
     gaps = [notice.text for notice in about_new if notice.cut_short]
-    if not gaps and not any(_ran(record) for column in new for record in column.cases.values()):
+    ran = any(column.nights[-1].soaks or any(map(_ran, column.cases.values())) for column in new)
+    if not gaps and not ran:
         gaps = ["No case was run."]
     warnings = [f"Old results: {notice.text}" for notice in notices(old_runs, old)]
     warnings += [f"New results: {notice.text}" for notice in about_new]
     failing = {*BREAKING, *([DISAPPEARED, NEW_FAILURE] if strict else [])}
     comparisons = []
     for before, after in _pairs(old, new) if old_runs else []:
-        comparisons.append(_comparison(before, after, failing, allow_known))
+        soak = any(column and column.build.soak for column in (before, after))
+        # Which rounds a soak gets to is a matter of time, and some are run only after a failure.
+        comparison = _comparison(before, after, failing | {NEW_FAILURE} if soak else failing, allow_known)
+        if soak:
+            comparison = replace(comparison, latencies=compare_latencies(before, after, max_slowdown))
+        comparisons.append(comparison)
         if before and after:
             warnings += _caveats(before, after)
     return Diff(warnings, comparisons, gaps)
@@ -149,7 +189,7 @@ def _pairs(old: list[Column], new: list[Column]) -> list[tuple[Column | None, Co
     """Match columns by the most specific key that leaves no doubt; the rest stand alone."""
     keys: list[Callable[[Build], object]] = [
         lambda build: build,
-        lambda build: (build.backend, build.label, build.settings, build.hardware),
+        lambda build: (build.backend, build.label, build.settings, build.hardware, build.implementation),
         lambda build: (build.backend, build.label),
         lambda build: (build.backend, build.version),
         lambda build: build.backend,
@@ -159,24 +199,32 @@ def _pairs(old: list[Column], new: list[Column]) -> list[tuple[Column | None, Co
     pairs: list[tuple[Column | None, Column | None]] = []
     for key in keys:
         for after in new:
-            olds = [column for column in old if key(column.build) == key(after.build)]
-            news = [column for column in new if key(column.build) == key(after.build)]
+            wanted = key(after.build), after.build.soak
+            olds = [column for column in old if (key(column.build), column.build.soak) == wanted]
+            news = [column for column in new if (key(column.build), column.build.soak) == wanted]
             if len(olds) == len(news) == 1:
                 pairs.append((olds[0], after))
                 old = [column for column in old if column is not olds[0]]
                 new = [column for column in new if column is not after]
     # One baseline against several candidates, or the reverse: comparing each pair misses no regression.
-    crossed = [(a, b) for a in old for b in new if a.build.backend == b.build.backend]
+    crossed = [(a, b) for a in old for b in new if _same_backend(a.build, b.build)]
     pairs += crossed
     pairs += [(column, None) for column in old if not any(column is a for a, _ in crossed)]
     pairs += [(None, column) for column in new if not any(column is b for _, b in crossed)]
     return pairs
 
 
+def _same_backend(old: Build, new: Build) -> bool:
+    """A backend with its defaults is the baseline of each column of a sweep of it."""
+    return old.soak == new.soak and (old.backend in (new.backend, new.family) or new.backend == old.family)
+
+
 def _caveats(old: Column, new: Column) -> Iterator[str]:
-    if old.build.backend != new.build.backend:
+    if old.details and new.details and old.details != new.details:
+        yield f"{new.title}: the build differs: {old.details}; then {new.details}."
+    if old.build.family != new.build.family:
         yield f"These are different backends: {old.title} and {new.title}."
-    elif old.build.version and _fingerprint(old) == _fingerprint(new):
+    elif old.build.version and not new.build.soak and _fingerprint(old) == _fingerprint(new):
         yield (
             f"{new.title}: both sides loaded the same build ({new.library}) with the same settings. "
             "If you meant to compare two builds, one of the runs picked up the wrong one."
@@ -191,7 +239,7 @@ def _caveats(old: Column, new: Column) -> Iterator[str]:
 
 def _fingerprint(column: Column) -> object:
     loaded = {(each.version, each.path, *sorted(each.settings.items())) for each in column.loaded}
-    return column.build.version, column.build.torch, loaded
+    return column.build.backend, column.details, column.build.version, column.build.torch, loaded
 
 
 def kind_of(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -> Kind | None:

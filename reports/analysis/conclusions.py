@@ -10,6 +10,7 @@ from reports.analysis.grouping import family
 from reports.analysis.timings import fault_of
 from reports.reading.columns import Column
 from reports.records import CaseRecord
+from reports.states import is_torchs
 from reports.text import listing, one_line, plural
 
 _MAX_THEMES = 5
@@ -22,6 +23,8 @@ class Conclusion:
     wrong: str
     otherwise: str
     safe: str
+    #: The faults of torch's own layer, which the others leave out.
+    torchs: str
     #: What the counts do not cover; empty if they cover all that the report has.
     coverage: str
     #: Is anything new?
@@ -56,25 +59,29 @@ def conclude(
     `ordinary` has the ids of the ordinary calls.
     """
     faults = [finding for finding in findings if finding.state != "advisory"]
+    own = [fault for fault in faults if not fault.is_torchs]
+    torchs = [record for record in column.cases.values() if is_torchs(record)]
+    lapses = [record for record in lapses if not is_torchs(record)]
     themes: dict[str, list[CaseRecord]] = defaultdict(list)
-    for fault in faults:
+    for fault in own:
         if fault.is_silent:
             themes["in gradients" if fault.of_gradients else fault.pattern.theme] += fault.cases
     if wrong_before := list(filter(is_silent, lapses)):
         themes["now and then, as earlier runs showed"] = wrong_before
     return Conclusion(
-        _wrong(themes, counts, partial),
-        _otherwise(column, faults, [record for record in lapses if not is_silent(record)]),
-        _safe(column, ordinary, faults, lapses),
+        _wrong(themes, counts, len(torchs), partial),
+        _otherwise(column, own, [record for record in lapses if not is_silent(record)]),
+        _safe(column, ordinary, own, lapses),
+        _torchs(torchs),
         _coverage(column, counts, partial),
         _news(column, counts, faults, since),
         bool(themes),
     )
 
 
-def _wrong(themes: dict[str, list[CaseRecord]], counts: Counter[str], partial: bool) -> str:
+def _wrong(themes: dict[str, list[CaseRecord]], counts: Counter[str], torchs: int, partial: bool) -> str:
     if not themes:
-        answered = counts["unexpected"] + counts["known"] + counts["advisory"] + counts["pass"]
+        answered = counts["unexpected"] + counts["known"] + counts["advisory"] + counts["pass"] - torchs
         if not answered:
             return "No call gave an answer, so nothing is known about whether it is right."
         where = " in this partial run" * partial
@@ -109,6 +116,13 @@ def _otherwise(column: Column, faults: list[Finding], lapses: list[CaseRecord]) 
             f"failed {plural(len(lapses), 'case')} in earlier runs that it passes now ({_ops(lapses)})"
         )
     return f"It {'; '.join(parts)}." if parts else ""
+
+
+def _torchs(cases: list[CaseRecord]) -> str:
+    if not cases:
+        return ""
+    where = f"{plural(len(cases), 'case')} ({_ops(cases)})"
+    return f"Not its fault: torch's own layer goes wrong in {where}, as it does on a correct backend."
 
 
 def _safe(column: Column, ids: set[str], faults: list[Finding], lapses: list[CaseRecord]) -> str:
@@ -169,6 +183,8 @@ def _news(column: Column, counts: Counter[str], faults: list[Finding], since: Si
         parts.append(
             f"{plural(counts['unexpected'], 'case')} failed unexpectedly, from {new} not listed as known."
         )
+        if torchs := sum(record.unexpected and is_torchs(record) for record in column.cases.values()):
+            parts.append(f"In {plural(torchs, 'case')} the fault is torch's own.")
     elif counts["known"]:
         parts.append(
             f"No unexpected failure: its {plural(counts['known'], 'failing case')} had been listed as known."

@@ -10,13 +10,14 @@ from reports.analysis.axes import scenario_of
 from reports.analysis.grouping import Group, Symptom, family, group
 from reports.analysis.vocabulary import word
 from reports.records import FAILING, CaseRecord
-from reports.states import STATES, state_of
+from reports.states import STATES, TORCH_CLAUSE, is_torchs, state_of
 from reports.text import one_line
 
 SILENT = "silent wrong answer"
-_HARM = (SILENT, "broken rule", "crash", "hang", "error", "advisory")
+TORCHS = "torch's own fault"
+_HARM = (SILENT, "broken rule", "crash", "hang", "error", TORCHS, "advisory")
 _MAX_REASONS = 200
-_SILENT_TOPICS = ("values", "gradients", "refusal")
+_SILENT_TOPICS = ("values", "gradients", "refusal", "workloads")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Finding(Group):
     @property
     def is_silent(self) -> bool:
         return self.harm == SILENT
+
+    @property
+    def is_torchs(self) -> bool:
+        return self.harm == TORCHS
 
     @property
     def of_gradients(self) -> bool:
@@ -136,7 +141,9 @@ def _gist(error: str) -> str:
 
 
 def is_silent(record: CaseRecord) -> bool:
-    return record.verdict == "fail" and (bool(record.mismatches) or _is_about_data(record.clause or ""))
+    """Whether the backend gave a wrong answer without an error."""
+    wrong = bool(record.mismatches) or _is_about_data(record.clause or "")
+    return record.verdict == "fail" and wrong and not is_torchs(record)
 
 
 def _is_about_data(clause: str) -> bool:
@@ -146,7 +153,9 @@ def _is_about_data(clause: str) -> bool:
 def _finding(found: Group) -> Finding:
     state, harm, _ = found.symptom.kind
     clause = found.symptom.clause
-    if harm == "fail":
+    if clause == TORCH_CLAUSE and harm != "advisory":
+        harm = TORCHS
+    elif harm == "fail":
         silent = _is_about_data(clause) or 2 * sum(bool(case.mismatches) for case in found.cases) > len(
             found.cases
         )
@@ -159,6 +168,7 @@ def _finding(found: Group) -> Finding:
     where, scenario = found.ops, scenario_of(found.smallest)
     if (
         scenario
+        and "workload" not in found.smallest.axes
         and "scenario" not in found.pattern.values
         and all(scenario_of(case) == scenario for case in found.cases)
     ):

@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from reports.analysis.axes import axes_of, ordered
-from reports.reading.columns import Column, build_of, start_of
+from reports.reading.columns import Build, Column, build_of, start_of
 from reports.reading.files import Run
 from reports.records import CaseRecord
 from reports.states import state_of
 
 #: Only the commonest axes get a column, so that a file with an axis for each record stays cheap.
 MAX_AXES = 40
+#: Few cases have these, and those that do have no others.
+_OF_WORKLOADS = ("workload", "variant", "mesh", "source", "target", "shards")
 
 _FIELDS: dict[str, Any] = {
     "backend": str,
@@ -42,6 +44,14 @@ _FIELDS: dict[str, Any] = {
     "recovery_seconds": float,
 }
 
+_SERIES_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("case", "op", "dtype", "operator"), str),
+    **dict.fromkeys(("bytes", "calls", "wrong"), "int64"),
+    **dict.fromkeys(("median", "p99", "worst", "algorithm_bandwidth", "bus_bandwidth"), float),
+    "over_time": object,
+}
+_ORIGIN = ("column", "label", "version", "host", "run", "file", "started")
+
 #: The counts of each state, by collective and then by column.
 Matrix = dict[str, dict[str, dict[str, int]]]
 
@@ -49,7 +59,9 @@ Matrix = dict[str, dict[str, dict[str, int]]]
 def _axis_values(records: Sequence[CaseRecord]) -> dict[str, list[Any]]:
     """Each record's value on each axis; "" where an axis does not apply."""
     axes = list(map(axes_of, records))
-    commonest = [name for name, _ in Counter(chain.from_iterable(axes)).most_common(MAX_AXES)]
+    counts = Counter(chain.from_iterable(axes))
+    commonest = [name for name, _ in counts.most_common(MAX_AXES)]
+    commonest += [name for name in _OF_WORKLOADS if name in counts and "workload" in counts]
     own = {name: list(map(attrgetter(name), records)) for name in ("op", "world_size", "device")}
     names = sorted({"dtype", "operator", "layout", *commonest} - set(own))
     return own | {name: list(map(dict.get, axes, repeat(name), repeat(""))) for name in names}
@@ -70,11 +82,9 @@ def records_table(runs: Sequence[Run], columns: Sequence[Column]) -> dict[str, S
 
     origins = []
     for run in runs:
-        builds = {backend: build_of(run, backend) for backend in {record.backend for record in run.cases}}
-        shared = (str(run.header.machine.get("host") or ""), run.header.id, str(run.path), start_of(run))
-        origin = {name: (titles[b], b.label, b.version, *shared) for name, b in builds.items()}
+        origin = {name: _origin(run, name, titles) for name in {record.backend for record in run.cases}}
         origins += [origin[record.backend] for record in run.cases]
-    for place, name in enumerate(("column", "label", "version", "host", "run", "file", "started")):
+    for place, name in enumerate(_ORIGIN):
         table[name] = list(map(itemgetter(place), origins))
     return table | {name: values for name, values in _axis_values(records).items() if name not in table}
 
@@ -85,6 +95,30 @@ def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFram
     frame = pd.DataFrame(table, dtype=object)
     frame["started"] = pd.to_datetime(frame["started"], utc=True, errors="coerce")
     return frame.astype({name: _FIELDS.get(name, str) for name in table if name != "started"})
+
+
+def series_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFrame:
+    """What `reports.load_soak` returns."""
+    titles = {column.build: column.title for column in columns}
+    of_world: dict[str, Any] = {"backend": str, "device": str, "world_size": "int64"}
+    rows = [
+        (
+            *attrgetter(*of_world)(world),
+            *attrgetter(*_SERIES_FIELDS)(each),
+            *_origin(run, world.backend, titles),
+        )
+        for run in runs
+        for world in run.soaks
+        for each in world.series
+    ]
+    frame = pd.DataFrame(rows, columns=[*of_world, *_SERIES_FIELDS, *_ORIGIN], dtype=object)
+    frame["started"] = pd.to_datetime(frame["started"], utc=True, errors="coerce")
+    return frame.astype(of_world | _SERIES_FIELDS | dict.fromkeys(_ORIGIN[:-1], str))
+
+
+def _origin(run: Run, backend: str, titles: dict[Build, str]) -> tuple[object, ...]:
+    build, host = build_of(run, backend), str(run.header.machine.get("host") or "")
+    return titles[build], build.label, build.version, host, run.header.id, str(run.path), start_of(run)
 
 
 def matrix(results: Sequence[tuple[str, str, str]]) -> Matrix:

@@ -122,7 +122,7 @@ def family(clause: str) -> str:
     return "values" if topic == "buffers" else topic
 
 
-def _smallness(record: CaseRecord) -> tuple[object, ...]:
+def smallness(record: CaseRecord) -> tuple[object, ...]:
     # A search's find and an empty buffer come last: neither shows a reader much.
     found, name = record.counterexample is not None, record.case
     size = record.steps, not record.bytes, record.world_size, max(record.bytes, _SMALL_BYTES)
@@ -206,7 +206,7 @@ def _group(
     clauses: Counter[str] = Counter()
     for piece in pieces:
         clauses[piece.symptom.clause] += len(piece.rows)
-    cases = sorted((records[row] for row in rows.tolist()), key=_smallness)
+    cases = sorted((records[row] for row in rows.tolist()), key=smallness)
     named = [clause for clause, _ in clauses.most_common() if clause]
     if all(case.verdict == "unsupported" and pieces[0].symptom.clause in case.advisories for case in cases):
         # The controls are passes, so all that they could explain is why these calls were refused.

@@ -135,6 +135,9 @@ def repeats_summary(column: Column, cases: Sequence[CaseRecord]) -> str:
         ranks.update(f"rank {rank.rank}" for rank in culprits)
         hosts.update(sorted({one_line(rank.host, 60) for rank in culprits if rank.host}))
     parts = [f"{verb} {len(failed):,} of {plural(len(tries), 'repeat')}"]
+    if column.build.soak:
+        # A soak keeps no record of the passes of a round that has failed.
+        parts = [f"{verb} {plural(len(failed), 'recorded round')}"]
     for name, counts in (("rank", ranks), ("host", hosts)):
         if counts:
             parts.append(f"by {name}: {listing([f'{key} ({n:,})' for key, n in counts.most_common()])}")

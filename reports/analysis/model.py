@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reports.analysis.axes import is_ordinary, scenario_of
+from reports.analysis.axes import is_ordinary, ordered, scenario_of
 from reports.analysis.changes import Diff
 from reports.analysis.conclusions import Conclusion, Since, conclude
 from reports.analysis.findings import Finding, findings
 from reports.analysis.frames import Matrix, matrix
 from reports.analysis.history import Point, Unsteady, series, unsteady
 from reports.analysis.notices import Notice, is_whole, notices
+from reports.analysis.soaks import Soak, soaks
+from reports.analysis.sweeps import Sweep, sweeps
+from reports.analysis.workloads import Workloads, in_a_line, workloads
 from reports.reading.columns import Column, in_order, merge
 from reports.reading.files import Run
 from reports.records import CaseRecord
@@ -29,6 +32,11 @@ class Assessment:
     partial: bool
     since: Since | None
     conclusion: Conclusion
+    workloads: Workloads
+
+    @property
+    def workloads_line(self) -> str:
+        return f"Workloads: {in_a_line(self.workloads)}." if self.workloads else ""
 
     @property
     def failures(self) -> int:
@@ -44,8 +52,13 @@ class Assessment:
 
     @property
     def faults(self) -> str:
-        """`18 faults, 14 of them silent wrong answers`."""
-        count = sum(finding.state != "advisory" for finding in self.findings)
+        """`18 faults, 14 of them silent wrong answers; 2 faults of torch's own`."""
+        torchs = sum(finding.is_torchs for finding in self.findings)
+        return self._own_faults + f"; {plural(torchs, 'fault')} of torch's own" * bool(torchs)
+
+    @property
+    def _own_faults(self) -> str:
+        count = sum(finding.state != "advisory" and not finding.is_torchs for finding in self.findings)
         silent = sum(finding.is_silent for finding in self.findings)
         if not silent:
             return plural(count, "fault") if count else "no faults"
@@ -84,6 +97,28 @@ class Report:
         return [assessment.column for assessment in self.assessments]
 
     @cached_property
+    def conformance(self) -> list[Assessment]:
+        """Without the soaks, which have conclusions of their own."""
+        return [each for each in self.assessments if not each.column.build.soak]
+
+    @cached_property
+    def soaks(self) -> list[Soak]:
+        return soaks(self.columns)
+
+    @cached_property
+    def sweeps(self) -> list[Sweep]:
+        return sweeps(self.columns)
+
+    @cached_property
+    def prefixes(self) -> dict[str, str]:
+        """By a column's title, the start that it shares with the other columns of its sweep."""
+        return {column.title: sweep.prefix for sweep in self.sweeps for column in sweep.columns}
+
+    @property
+    def workloads(self) -> list[str]:
+        return ordered("workload", (name for each in self.conformance for name in each.workloads))
+
+    @cached_property
     def scenarios(self) -> dict[str, str]:
         """What each scenario tries, in the latest run's wording."""
         return {name: line for run in in_order(self.runs) for name, line in run.header.scenarios.items()}
@@ -93,7 +128,7 @@ class Report:
         """Single calls by collective, and the other cases by scenario."""
         scenarios = {case: scenario_of(record) for case, record in self.cases.items()}
         parts: tuple[list[tuple[str, str, str]], ...] = ([], [])
-        for column in self.columns:
+        for column in (each.column for each in self.conformance):
             for case, record in column.cases.items():
                 parts[bool(scenarios[case])].append(
                     (scenarios[case] or record.op, column.title, state_of(record))
@@ -103,23 +138,22 @@ class Report:
     @cached_property
     def compared(self) -> list[Column]:
         """The columns to compare like for like. A filtered run may share next to nothing with the others."""
+        columns = [each.column for each in self.conformance]
         unfiltered = [
-            column
-            for column in self.columns
-            if not all(night.runs[0].header.filters for night in column.nights)
+            column for column in columns if not all(night.runs[0].header.filters for night in column.nights)
         ]
-        return unfiltered if len(unfiltered) > 1 else self.columns
+        return unfiltered if len(unfiltered) > 1 else columns
 
     @property
     def uncompared(self) -> str:
         compared = {column.title for column in self.compared}
-        return listing([column.title for column in self.columns if column.title not in compared])
+        return listing([each.column.title for each in self.conformance if each.column.title not in compared])
 
     @cached_property
     def shared(self) -> list[Shared]:
         """The cases that all of `compared` ran, and those that all accepted; each only if that is not all of them."""
         found: list[Shared] = []
-        cases = set(self.cases)
+        cases = {case for each in self.conformance for case in each.column.cases}
         for name, words, verdict in (
             ("ran", "all ran", "skipped"),
             ("accepted", "all accepted", "unsupported"),
@@ -141,15 +175,21 @@ def assess(runs: Sequence[Run], changes: Diff | None = None) -> Report:
     for column in columns:
         # A failure carries the axes of the call that failed; a pass carries those of the case itself.
         cases.update(
-            {case: r for case, r in column.cases.items() if r.verdict == "pass" or case not in cases}
+            {
+                case: r
+                for case, r in column.cases.items()
+                if r.verdict == "pass" or case not in cases or "workload" in r.axes
+            }
         )
     nights = series(columns)
     ordinary = {case for case, record in cases.items() if is_ordinary(record)}
+    names = {case: name for case, record in cases.items() if (name := record.axes.get("workload"))}
+    comparable = len({case for column in columns if not column.build.soak for case in column.cases})
     assessments = []
     for column in columns:
         records = list(column.cases.values())
         counts = Counter(map(state_of, records))
-        counts["absent"] = len(cases) - len(records)
+        counts["absent"] = 0 if column.build.soak else comparable - len(records)
         partial = not is_whole(column.nights[-1])
         points = next(each for each in nights.values() if any(point.column is column for point in each))
         found, since = findings(records), _since(column, points, changes)
@@ -161,7 +201,9 @@ def assess(runs: Sequence[Run], changes: Diff | None = None) -> Report:
         conclusion = conclude(
             column, counts, found, partial=partial, since=since, lapses=lapses, ordinary=ordinary
         )
-        assessments.append(Assessment(column, counts, found, flaky, partial, since, conclusion))
+        assessments.append(
+            Assessment(column, counts, found, flaky, partial, since, conclusion, workloads(column, names))
+        )
     trends = {title: points for title, points in nights.items() if len(points) > 1}
     return Report(
         runs,

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
-from reports.reading.columns import Column, Night
+from reports.reading.columns import Column, Night, details_of
 from reports.reading.files import Run
+from reports.records import Library
 from reports.text import listing, one_line, plural
 
 _ENDINGS = {
@@ -46,7 +47,7 @@ def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
     ]
     for run in runs:
         found += [Notice(warning) for warning in run.warnings]
-        if not run.cases and not run.header.backends:
+        if not (run.cases or run.soaks or run.header.backends):
             found += [Notice(f"{one_line(str(run.path))} holds no results.", True), *_about_run(run)]
     return sorted(dict.fromkeys(found), key=lambda notice: not notice.partial)
 
@@ -69,14 +70,21 @@ def _about_column(column: Column) -> Iterator[Notice]:
             text = f"The latest run lacks {plural(shown, 'case')}, shown from the run of {night.when}."
             patched = bool(night.runs[0].header.shard and _missing_shards(column.nights[-1]))
             yield Notice(text + " Shards of different runs do not make a whole one." * patched, patched)
-    builds = sorted({one_line(f"{each.version} at {each.path}") for each in column.loaded})
+    builds = sorted(set(map(_build, column.loaded)))
     if len(builds) > 1:
         yield Notice(f"The ranks did not all load the same build: {listing(builds, limit=4)}.")
+
+
+def _build(library: Library) -> str:
+    details = details_of(library)
+    return one_line(f"{library.version} at {library.path}") + f" ({details})" * bool(details)
 
 
 def _about_run(run: Run) -> Iterator[Notice]:
     planned, recorded = run.header.planned, len(run.cases)
     progress = f"{recorded:,} of {planned:,} planned results" if planned else plural(recorded, "result")
+    if run.soaks:
+        progress = plural(sum(soak.calls for soak in run.soaks), "checked call")
     if run.end is None:
         yield Notice(f"The run was interrupted or is still going: it has {progress} and no end record.", True)
     elif run.end.status == "out of time":
@@ -101,7 +109,12 @@ def _about_run(run: Run) -> Iterator[Notice]:
 def _about_night(night: Night) -> Iterator[Notice]:
     for run in night.runs:
         yield from _about_run(run)
-    if all(record.verdict == "skipped" for record in night.cases.values()):
+    if night.runs[0].is_soak:
+        if idle := [plural(soak.world_size, "rank") for soak in night.soaks if not soak.calls]:
+            yield Notice(f"The soak made no call on {listing(idle)}.", True)
+        elif not night.soaks:
+            yield Notice("The soak left no summary of its calls.", True)
+    elif all(record.verdict == "skipped" for record in night.cases.values()):
         yield Notice("No case was run.", True, chosen=bool(night.runs[0].header.filters))
     if missing := _missing_shards(night):
         # One shard is what one job of a sharded run compares. Of several, all were meant to be there.

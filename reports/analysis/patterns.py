@@ -18,6 +18,9 @@ from reports.text import listing, one_line
 _FOLLOWERS = {
     "layout": ("side", "on"),
     "api": ("upstream",),
+    "form": ("peers",),
+    "world_size": ("peers",),
+    "workload": ("scenario", "variant", "mesh"),
     "size": ("shape",),
     "shape": ("size",),
     "scope": ("group", "addressing"),

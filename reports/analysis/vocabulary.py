@@ -114,6 +114,70 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
         "ranks named {}",
         {"global": "globally", "local": "within the group", "implicit": "implicitly"},
     ),
+    "peers": (
+        "messages between {}",
+        {"neighbours": "neighbours in the ring", "distant": "ranks that are not neighbours"},
+    ),
+    "graph": ("calls captured in graph {}", {}),
+    "mix": (
+        "a graph that is replayed {}",
+        {"eager": "among eager calls", "graphs": "in turn with another"},
+    ),
+    "workload": (
+        "{}",
+        {
+            "mesh": "DeviceMesh",
+            "dtensor": "DTensor",
+            "ddp": "DDP",
+            "fsdp2": "FSDP2",
+            "hsdp": "HSDP",
+            "tensor_parallel": "tensor parallelism",
+            "sequence_parallel": "sequence parallelism",
+            "pipeline": "pipeline parallelism",
+            "expert_parallel": "expert parallelism",
+            "compiled": "torch.compile",
+        },
+    ),
+    "variant": (
+        "{}",
+        {
+            "plain": "the plain variant",
+            "buckets": "several buckets",
+            "views": "gradients as bucket views",
+            "compressed": "a compression hook",
+            "mixed": "mixed precision",
+            "accumulated": "gradient accumulation",
+            "uneven": "uneven shares",
+            "starved": "an expert that gets no tokens",
+            "gpipe": "the GPipe schedule",
+            "1f1b": "the 1F1B schedule",
+            "collectives": "compiled collectives",
+            "step": "a compiled training step",
+            "collectives_inductor": "collectives compiled by Inductor",
+            "step_inductor": "a training step compiled by Inductor",
+        },
+    ),
+    "mesh": (
+        "a mesh that is {}",
+        {
+            "line": "1-D",
+            "reversed": "1-D in reverse order",
+            "rotated": "1-D in rotated order",
+            "grid": "2-D",
+            "transposed": "2-D and transposed",
+            "shuffled": "2-D and shuffled",
+            "cube": "3-D",
+            "row": "a row of a 2-D one",
+            "column": "a column of a 2-D one",
+            "face": "a face of a 3-D one",
+            "from_group": "made from a group",
+            "from_groups": "made from several groups",
+        },
+    ),
+    "source": ("a redistribution from {}", {}),
+    "target": ("a redistribution to {}", {}),
+    "shards": ("{} shards", {"deep": "3-D"}),
+    "round": ("round {} of the pairs", {}),
     "scenario": ("the {} scenario", {}),
     "wait": (
         "waiting {}",
@@ -149,6 +213,7 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
             "shutdown": "a rank that shuts its world down",
             "partition": "a network partition",
             "blip": "a partition that heals within the timeout",
+            "reset": "a connection that is reset",
             "storeloss": "the loss of the rendezvous store",
         },
     ),
@@ -177,6 +242,8 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
 }
 
 _BYTES = re.compile(r"([0-9]+)(b|kib|mib|gib)(_less|_more)?")
+_PLACEMENTS = re.compile(r"(r|p|s[0-9])(\.(r|p|s[0-9])){0,7}")
+_PLACED = {"r": "Replicate", "p": "Partial"}
 _UNITS = {"b": "bytes", "kib": "KiB", "mib": "MiB", "gib": "GiB"}
 
 
@@ -194,6 +261,9 @@ def phrase(axis: str, values: list[str], joiner: str = "or") -> str:
 def word(axis: str, value: str) -> str:
     if axis == "operator":
         return value.upper()
+    if axis in ("source", "target") and _PLACEMENTS.fullmatch(value):
+        named = [_PLACED.get(each) or f"Shard({each[1:]})" for each in value.split(".")]
+        return f"[{', '.join(named)}]" if len(named) > 1 else named[0]
     if axis == "size":
         if found := _BYTES.fullmatch(value):
             near = {None: "", "_less": "just under ", "_more": "just over "}[found[3]]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
 from reports.reading.files import Run
-from reports.records import Backend, CaseRecord, Library
+from reports.records import Backend, CaseRecord, Library, SoakRecord
 from reports.states import gravity
 from reports.text import listing, natural, one_line
 
@@ -30,6 +30,19 @@ class Build:
     torch: str
     settings: str
     hardware: str
+    implementation: str
+    #: A soak and a conformance run have no case in common, so they never share a column.
+    soak: bool
+
+    @property
+    def family(self) -> str:
+        """`mpi`, of the column `mpi (ring)` of a sweep."""
+        return self.backend.partition(" (")[0] if self.variant else self.backend
+
+    @property
+    def variant(self) -> str:
+        """`ring`, of the same."""
+        return self.backend.partition(" (")[2][:-1] if self.backend.endswith(")") else ""
 
 
 @dataclass
@@ -41,6 +54,8 @@ class Night:
     cases: dict[str, CaseRecord] = field(default_factory=dict)
     #: Every record of the cases that ran more than once.
     repeats: dict[str, list[CaseRecord]] = field(default_factory=dict)
+    #: Of a soak: one for each of its worlds.
+    soaks: list[SoakRecord] = field(default_factory=list)
 
     @property
     def when(self) -> str:
@@ -69,6 +84,10 @@ class Column:
         return one_line(f"{self.build.library} {self.build.version}", 80)
 
     @property
+    def details(self) -> str:
+        return details_of(self.loaded[0])
+
+    @property
     def profile(self) -> str:
         name = self.nights[-1].runs[0].header.options.get("profile")
         return one_line(f"{name} profile", 40) if name else ""
@@ -86,6 +105,12 @@ class Column:
         spec = _declared(run, record.backend).spec or record.backend
         seed = record.seed or run.header.options.get("seed", 0)
         return shlex.join(["collconf", "replay", record.case, "--backend", spec, "--seed", str(seed)])
+
+
+def details_of(library: Library) -> str:
+    """`implementation legacy, nccl 2.27.5, driver 580.65`."""
+    details = {"implementation": library.implementation} | library.details
+    return one_line(", ".join(f"{name} {value}" for name, value in details.items() if value), 400)
 
 
 def start_of(run: Run) -> datetime | None:
@@ -114,8 +139,9 @@ def build_of(run: Run, backend: str) -> Build:
         name = backend if backend in versions else "torch" if "torch" in versions else ""
         version = versions.get(name, "")
     settings = " ".join(f"{key}={value}" for key, value in sorted(library.settings.items()))
+    torch, label = versions.get("torch", ""), run.header.label
     return Build(
-        backend, run.header.label, name, version, versions.get("torch", ""), settings, _hardware(run)
+        backend, label, name, version, torch, settings, _hardware(run), library.implementation, run.is_soak
     )
 
 
@@ -125,21 +151,26 @@ def merge(runs: Sequence[Run]) -> list[Column]:
         records: dict[str, list[CaseRecord]] = {backend.name: [] for backend in run.header.backends}
         for record in run.cases:
             records.setdefault(record.backend, []).append(record)
+        for soak in run.soaks:
+            records.setdefault(soak.backend, [])
         for backend, own in records.items():
             series = nights[build_of(run, backend)]
             night = next((each for each in reversed(series) if _is_further_shard(each, run)), None)
             if night is None:
                 series.append(night := Night())
             _add(night, run, own)
+            night.soaks += [soak for soak in run.soaks if soak.backend == backend]
     # Labels keep the order in which they ran, so that "before" stands left of "after".
-    builds = sorted(nights, key=lambda build: (build.backend, natural(build.version)))
+    builds = sorted(nights, key=lambda build: (build.soak, natural(build.backend), natural(build.version)))
     return [_column(title, build, nights[build]) for build, title in zip(builds, titles(builds), strict=True)]
 
 
 def titles(builds: Sequence[Build]) -> list[str]:
     """A distinct name for each build: its backend and label, and whatever else tells it from the others."""
-    names = [one_line(f"{b.backend} ({b.label})" if b.label else b.backend, 80) for b in builds]
+    names = [one_line(f"{b.backend} ({b.label})" if b.label else b.backend, 200) for b in builds]
     details: list[Callable[[Build], str]] = [
+        lambda build: "soak" * build.soak,
+        lambda build: build.implementation and f"({build.implementation})",
         lambda build: build.version,
         lambda build: build.torch and f"on torch {build.torch}",
         lambda build: build.hardware and f"on {build.hardware}",

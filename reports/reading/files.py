@@ -22,7 +22,7 @@ _MAX_WARNINGS = 20
 _DECODER = msgspec.json.Decoder(Record)
 _RUN_START = re.compile(rb'\{\s*"type"\s*:\s*"run"')
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_R = TypeVar("_R", RunRecord, CaseRecord, EndRecord)
+_R = TypeVar("_R", RunRecord, CaseRecord, SoakRecord, EndRecord)
 
 
 class ResultsError(Exception):
@@ -39,6 +39,10 @@ class Run:
     #: What the reader had to leave out, each naming the file.
     warnings: list[str] = field(default_factory=list)
     soaks: list[SoakRecord] = field(default_factory=list)
+
+    @property
+    def is_soak(self) -> bool:
+        return self.header.options.get("profile") == "soak"
 
 
 class _NotJson(Exception):
@@ -83,7 +87,7 @@ def read_all(paths: Sequence[Path]) -> list[Run]:
     runs: list[Run] = []
     for path in paths:
         for run in read(path):
-            if not any(run.header == other.header and run.cases == other.cases for other in runs):
+            if not any((run.header, run.cases, run.soaks) == (r.header, r.cases, r.soaks) for r in runs):
                 runs.append(run)
     return runs
 
@@ -169,7 +173,11 @@ def _record(line: bytes, ignored: set[str]) -> Record | None:
     if isinstance(record, RunRecord):
         _check_schema(record.schema)
     elif isinstance(record, CaseRecord):
-        _check_ranges(record)
+        _check_ranges(record, "world_size", "bytes", "steps")
+    elif isinstance(record, SoakRecord):
+        _check_ranges(record, "world_size", "calls")
+        for each in (*record.series, *record.pairs):
+            _check_ranges(each, "bytes", "calls", "wrong")
     return record
 
 
@@ -183,8 +191,8 @@ def _check_schema(schema: object) -> None:
         )
 
 
-def _check_ranges(record: CaseRecord) -> None:
-    for key in ("world_size", "bytes", "steps"):
+def _check_ranges(record: msgspec.Struct, *keys: str) -> None:
+    for key in keys:
         if not 0 <= getattr(record, key) < 2**63:
             raise Refused(f"`{key}` is out of range")
 
@@ -209,6 +217,8 @@ def _foreign_record(line: bytes, ignored: set[str]) -> Record | None:
             if fields.get(key, nothing) is None:
                 fields[key] = nothing
         return _convert(fields, CaseRecord, ignored)
+    if kind == "soak":
+        return _convert(fields, SoakRecord, ignored)
     if kind == "end":
         return _convert(fields, EndRecord, ignored)
     if not isinstance(kind, str):

@@ -2,30 +2,62 @@
 
 from collections import Counter
 
-from reports.analysis.model import Report
+from reports.analysis.model import Assessment, Report
+from reports.analysis.soaks import Soak
 from reports.rendering.templating import render
-from reports.states import in_words
-from reports.text import one_line
+from reports.states import in_words, is_torchs, state_of
+from reports.text import one_line, plural
+
+#: By state, gravest first.
+_COLOURS = {
+    "unexpected": "#c62828",
+    "known": "#b4500a",
+    "advisory": "#b4500a",
+    "skipped": "#6b7280",
+    "pass": "#1a7f37",
+}
 
 
 def badge(report: Report) -> str:
-    assessments = report.assessments
+    only_soaks = bool(report.soaks) and not report.conformance
+    parts = [] if only_soaks else [_conformance(report.conformance)]
+    parts += [_soaks(report.soaks, "" if only_soaks else "soak: ")] if report.soaks else []
+    partial = not report.assessments or any(notice.partial for notice in report.notices)
+    partial = partial or any(soak.gap for soak in report.soaks)
+    states = {state for state, _ in parts} | ({"skipped"} if partial else set())
+    colour = next(colour for state, colour in _COLOURS.items() if state in states)
+    subject = one_line(report.columns[0].title, 40) if len(report.columns) == 1 else "collective"
+    label = f"{subject} {'soak' if only_soaks else 'conformance'}"
+    message = "; ".join(words for _, words in parts) + " (partial run)" * partial
+    return render("badge.svg", label=label, message=message, colour=colour)
+
+
+def _conformance(assessments: list[Assessment]) -> tuple[str, str]:
+    """A state and its words."""
     counts = sum((each.counts for each in assessments), Counter[str]())
-    failed, passed = counts["unexpected"] + counts["known"], counts["advisory"] + counts["pass"]
-    regressed = sum(each.regressed for each in assessments)
-    partial = not assessments or any(notice.partial for notice in report.notices)
-    parts = [f"{failed:,} failed ({counts['unexpected']:,} unexpected)"] if failed else []
+    torchs = Counter(state_of(r) for each in assessments for r in each.column.cases.values() if is_torchs(r))
+    parts = [
+        f"{failed:,} {words} ({own['unexpected']:,} unexpected)"
+        for own, words in ((counts - torchs, "failed"), (torchs, "failed in torch itself"))
+        if (failed := own["unexpected"] + own["known"])
+    ]
+    passed, regressed = counts["advisory"] + counts["pass"], sum(each.regressed for each in assessments)
     parts += [f"{regressed:,} regressed"] if regressed else []
     parts += [f"{passed:,} pass"] if passed else []
     message = ", ".join(parts) or in_words({name: counts[name] for name in ("unsupported", "skipped")})
     if wrong := any(each.conclusion.is_wrong for each in assessments):
         message = f"silent wrong answers, {message}"
     if any(each.has_news for each in assessments):
-        colour = "#c62828"
-    elif failed or wrong:
-        colour = "#b4500a"
-    else:
-        colour = "#6b7280" if partial or not passed else "#1a7f37"
-    subject = one_line(report.columns[0].title, 40) if len(report.columns) == 1 else "collective"
-    label, message = f"{subject} conformance", message + " (partial run)" * partial
-    return render("badge.svg", label=label, message=message, colour=colour)
+        return "unexpected", message
+    return "known" if counts["known"] or wrong else "pass" if passed else "skipped", message
+
+
+def _soaks(soaks: list[Soak], prefix: str) -> tuple[str, str]:
+    """The state of the gravest, and its words."""
+    worst = min(soaks, key=lambda soak: list(_COLOURS).index(soak.state))
+    parts = worst.troubles or [plural(len(worst.failures), "known failure")] * bool(worst.failures)
+    parts += [plural(len(worst.suspects), "suspect")] * bool(worst.suspects)
+    calls = sum(soak.calls for soak in soaks)
+    return worst.state, prefix + (
+        ", ".join(parts) or (f"{plural(calls, 'call')} right" if calls else "no calls")
+    )

@@ -1,5 +1,6 @@
 """Markdown for a CI job summary."""
 
+from reports.analysis import soaks
 from reports.analysis.changes import Diff
 from reports.analysis.model import Report
 from reports.rendering.templating import render
@@ -9,7 +10,7 @@ MAX_BYTES = 500_000
 
 
 def report_markdown(report: Report) -> str:
-    return _fitted("summary.md", report=report)
+    return _fitted("summary.md", report=report, figures=soaks)
 
 
 def diff_markdown(diff: Diff) -> str:

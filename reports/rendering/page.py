@@ -7,11 +7,13 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup
 
-from reports.analysis import timings
+from reports.analysis import soaks, timings
 from reports.analysis.changes import Diff
 from reports.analysis.model import Report
 from reports.analysis.specification import specification
-from reports.analysis.vocabulary import phrase
+from reports.analysis.vocabulary import phrase, word
+from reports.reading.columns import details_of
+from reports.rendering import plots
 from reports.rendering.payload import MAX_LISTED, payload
 from reports.rendering.templating import render
 
@@ -27,6 +29,8 @@ _SCRIPTS = (
     "place.js",
     "navigation.js",
 )
+#: How many worlds of soaks get their plots and tables.
+_MAX_WORLDS = 40
 
 
 def report_page(report: Report) -> str:
@@ -43,7 +47,13 @@ def report_page(report: Report) -> str:
         rules={each.clause.id: each.clause.rule for clauses in topics.values() for each in clauses},
         detection=detection,
         recovery=recovery,
+        worlds=[(soak, world) for soak in report.soaks for world in soak.worlds],
+        max_worlds=_MAX_WORLDS,
+        figures=soaks,
+        plots=plots,
+        details_of=details_of,
         phrase=phrase,
+        word=word,
         duration=timings.duration,
         link=_link,
         limit=MAX_LISTED,

@@ -20,7 +20,7 @@ from reports.analysis.timings import Spread, Untimed, detection, recovery
 from reports.analysis.vocabulary import phrase, word
 from reports.reading.columns import Column
 from reports.records import CaseRecord
-from reports.states import STATES, broken_clauses, gravity, state_of
+from reports.states import STATES, broken_clauses, gravity, is_failure, state_of
 
 #: The data of a page stays within this many bytes for each 100,000 results, by leaving out evidence.
 BUDGET = 7_000_000
@@ -79,7 +79,11 @@ def payload(report: Report, timed: Sequence[Spread]) -> Payload:
             for row in timed
         ],
         "columns": [
-            _column(each, position) | {"compared": each.column.title in compared}
+            _column(each, position)
+            | {
+                "compared": each.column.title in compared,
+                "prefix": report.prefixes.get(each.column.title, ""),
+            }
             for each in report.assessments
         ],
     }
@@ -148,6 +152,13 @@ def _earlier(report: Report) -> Iterator[tuple[Point, str]]:
     """The results that the history links to and a later run has replaced, each as its night and its case."""
     linked = [(each.failed_in, each.case) for a in report.assessments for each in a.unsteady[:MAX_LISTED]]
     for points in report.trends.values():
+        linked += [
+            (point, case)
+            for point in points
+            if point.column.build.soak
+            for case, record in point.night.cases.items()
+            if is_failure(record)
+        ]
         linked += [
             (point, new.case) for point in points[::-1] for _, new in (point.regressed or [])[:MAX_LISTED]
         ]

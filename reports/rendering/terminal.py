@@ -14,10 +14,12 @@ from reports.analysis.axes import scenario_of
 from reports.analysis.changes import Comparison, Diff
 from reports.analysis.frames import Matrix, matrix
 from reports.analysis.history import repeats_summary
-from reports.analysis.model import Assessment, assess
+from reports.analysis.model import Assessment, Report, assess
+from reports.analysis.soaks import SERIES_HEADINGS, Soak, by_call, series_cells, world_counts, world_title
+from reports.analysis.sweeps import Sweep
 from reports.reading.columns import Column
 from reports.reading.files import read_all
-from reports.records import CaseRecord
+from reports.records import CaseRecord, SoakRecord
 from reports.states import STATES, in_words, outcome, state_of
 from reports.text import excerpt, one_line, plural, printable
 
@@ -34,18 +36,46 @@ _MAX_IN_FULL = 12
 _MAX_LINES = 20
 _MAX_ROWS = 40
 _MAX_IDS = 5
+_MAX_SERIES = 400
 
 
 def summary(sources: Sequence[Path], *, width: int, colour: bool) -> str:
-    """For each backend its matrix, its counts and its findings; then the conclusions. The length is bounded."""
+    """For each backend its matrix, its counts and its findings; then the conclusions. The length is bounded.
+
+    A soak has its figures and its own conclusion instead.
+    """
     report = assess(read_all(sources))
     parts: list[RenderableType] = []
-    for assessment in report.assessments:
-        parts += _backend(assessment, report.scenarios, width)
+    shown = _without_repetition(report)
+    for title, assessment in shown:
+        parts += _backend(title, assessment, report.scenarios, width)
+    for soak in report.soaks:
+        parts += _soak(soak)
     parts += [Text(), *(_notice(notice.text) for notice in report.notices)]
-    for assessment in report.assessments:
-        parts += _conclusion(assessment)
+    for title, assessment in shown:
+        parts += _conclusion(title, assessment)
+    for sweep in report.sweeps:
+        parts += _sweep(sweep, report)
+    for soak in report.soaks:
+        parts += _soak_conclusion(soak)
     return _render(parts, width, colour)
+
+
+def _without_repetition(report: Report) -> list[tuple[str, Assessment]]:
+    """Of the columns of a sweep that have the same results, only the first, under a title that counts the rest."""
+    sweeps = {column.title: number for number, sweep in enumerate(report.sweeps) for column in sweep.columns}
+    alike: dict[object, list[Assessment]] = {}
+    for each in report.conformance:
+        column = each.column
+        key: object = column.title
+        if column.title in sweeps and not column.repeats:
+            results = tuple((case, outcome(record)) for case, record in column.cases.items())
+            key = sweeps[column.title], each.conclusion, results
+        alike.setdefault(key, []).append(each)
+    return [
+        (first.column.title + f", with {plural(len(rest), 'column')} like it," * bool(rest), first)
+        for first, *rest in alike.values()
+    ]
 
 
 def diff_summary(diff: Diff, *, width: int, colour: bool) -> str:
@@ -80,20 +110,92 @@ def _paragraph(text: Text, indent: int) -> RenderableType:
     return Padding(text, (0, 0, 0, indent), expand=False)
 
 
-def _conclusion(assessment: Assessment) -> Iterator[RenderableType]:
+def _conclusion(title: str, assessment: Assessment) -> Iterator[RenderableType]:
     said = assessment.conclusion
     yield Text()
-    yield Text(f"Is {assessment.column.title} right?", "bold")
+    yield Text(f"Is {title} right?", "bold")
     yield _paragraph(Text(said.wrong, "bold red" if assessment.conclusion.is_wrong else ""), 2)
-    yield from (_paragraph(Text(line), 2) for line in (said.otherwise, said.safe, said.coverage) if line)
+    lines = said.otherwise, said.safe, said.torchs, said.coverage
+    yield from (_paragraph(Text(line), 2) for line in lines if line)
+    if assessment.workloads:
+        yield Text(f"  {assessment.workloads_line}")
     yield Text("Is anything new?", "bold")
     yield _paragraph(Text(said.news, "bold red" if assessment.has_news else ""), 2)
 
 
-def _backend(assessment: Assessment, scenarios: Mapping[str, str], width: int) -> Iterator[RenderableType]:
+def _sweep(sweep: Sweep, report: Report) -> Iterator[RenderableType]:
+    counts = {each.column.title: each.counts for each in report.conformance}
+    cells = {title: _cell(+counts[title]) for title in sweep.labels}
+    widest = max(map(len, cells.values()))
+    yield Text()
+    yield Text(sweep.conclusion, "bold red" if sweep.differences else "bold")
+    for title, cell in cells.items():
+        yield Text.assemble("  ", cell, " " * (widest - len(cell) + 2), sweep.labels[title])
+    for each in sweep.differences[:_MAX_IN_FULL]:
+        yield Text(f"{STATES[each.state].mark} {each.what} only with {each.where}", _STYLES[each.state])
+        yield Text(f"  such as {one_line(each.cases[0].case)}: {outcome(each.cases[0])}")
+    if rest := sweep.differences[_MAX_IN_FULL:]:
+        yield Text(f"… and {plural(len(rest), 'more set')} of columns in the report")
+
+
+def _soak(soak: Soak) -> Iterator[RenderableType]:
+    for world in soak.worlds[:_MAX_ROWS]:
+        yield Text()
+        yield Text.assemble((f"{soak.title}: {world_title(world)}", "bold"), f"  {_build(soak.column)}")
+        yield from _series(world)
+        yield Text(world_counts(world))
+    for record in soak.failures[:_MAX_IDS]:
+        yield Text()
+        yield from _evidence(soak.column, record, "", repeats_summary(soak.column, [record]), lines=2)
+    if rest := soak.failures[_MAX_IDS:]:
+        yield Text(f"… and {plural(len(rest), 'more round')} that failed, in the report")
+
+
+def _series(world: SoakRecord) -> Iterator[Text]:
+    """A table whose rows are never folded or cut, since a cut figure would be a wrong one."""
+    series = [(name, each) for name, own in by_call(world).items() for each in own]
+    if not series:
+        return
+    rows = [(["collective", *SERIES_HEADINGS], "bold")]
+    rows += [
+        ([name, *series_cells(each)], "red" if each.wrong else "") for name, each in series[:_MAX_SERIES]
+    ]
+    widths = [max(map(len, texts)) for texts in zip(*(row for row, _ in rows), strict=True)]
+    for (name, *figures), style in rows:
+        yield Text("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]), style)
+    if rest := series[_MAX_SERIES:]:
+        yield Text(f"… and {plural(len(rest), 'more row')} in the report")
+    yield Text("Algorithm (algbw) and bus bandwidth (busbw) are in GB/s, at the median.", "dim")
+
+
+def _soak_conclusion(soak: Soak) -> Iterator[RenderableType]:
+    yield Text()
+    yield Text(f"Soak of {soak.title}", "bold")
+    yield Text(soak.conclusion, _STYLES["advisory" if soak.state == "skipped" else soak.state])
+    for world in soak.worlds:
+        said = (
+            ("suspect", world.suspects, "bold red"),
+            ("too slow", world.too_slow, "bold red"),
+            ("remark", world.remarks, ""),
+        )
+        if len(soak.worlds) > 1 and any(lines for _, lines, _ in said):
+            yield Text(f"With {world_title(world)}:")
+        for lead, lines, style in said:
+            yield from (Text(f"{lead}: {one_line(line, 1000)}", style) for line in lines[:_MAX_SERIES])
+            if rest := lines[_MAX_SERIES:]:
+                yield Text(f"… and {len(rest):,} more")
+
+
+def _build(column: Column) -> str:
+    return ", ".join(filter(None, (column.library, column.details)))
+
+
+def _backend(
+    title: str, assessment: Assessment, scenarios: Mapping[str, str], width: int
+) -> Iterator[RenderableType]:
     column = assessment.column
     yield Text()
-    yield Text.assemble((column.title, "bold"), f"  {column.library}")
+    yield Text.assemble((title.removesuffix(","), "bold"), f"  {_build(column)}")
     if not column.cases:
         return
     calls, programs = [], []
@@ -180,17 +282,32 @@ def _cell(counts: Mapping[str, int]) -> Text:
     return Text(" ").join(marks)
 
 
-def _evidence(column: Column, record: CaseRecord, indent: str, repeats: str = "") -> Iterator[Text]:
+def _evidence(
+    column: Column, record: CaseRecord, indent: str, repeats: str = "", lines: int = 8
+) -> Iterator[Text]:
     yield Text(f"{indent}{one_line(record.case)} on {one_line(record.backend)}: {outcome(record)}")
-    lines = [*excerpt(record.message).split("\n"), repeats]
-    lines.append("replay: " + printable(column.replay(record)[:4000]).replace("\n", r"\n"))
-    for line in filter(None, lines):
+    said = [*excerpt(record.message, lines).split("\n"), _flipped(record), repeats]
+    said.append("replay: " + printable(column.replay(record)[:4000]).replace("\n", r"\n"))
+    for line in filter(None, said):
         yield Text(f"{indent}  {line}")
+
+
+def _flipped(record: CaseRecord) -> str:
+    if not (first := next((each for each in record.mismatches if each.flipped), None)):
+        return ""
+    host = next((rank.host for rank in record.ranks if rank.rank == first.rank), "")
+    where = f"rank {first.rank}" + f" (host {host})" * bool(host)
+    return one_line(f"flipped bits on {where} in {first.where}: {first.flipped}")
 
 
 def _comparison(comparison: Comparison) -> Iterator[Text]:
     yield Text()
     yield Text.assemble((comparison.title, "bold"), f"\n{comparison.tally}")
+    for heading, fails, lines in comparison.latencies.sections if comparison.latencies else ():
+        yield Text(f"\n{heading} ({len(lines):,})", "bold red" if fails else "bold")
+        yield from (Text(f"  {line}") for line in lines[:_MAX_LINES])
+        if rest := lines[_MAX_LINES:]:
+            yield Text(f"  … and {len(rest):,} more; --html lists all")
     for section in comparison.sections:
         style = "bold red" if section.fails else "bold"
         yield Text(f"\n{section.kind.heading} ({section.size:,})", style)

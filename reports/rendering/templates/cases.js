@@ -34,6 +34,6 @@ function showCases(view) {
   const step = (to, text) => to >= 1 && to <= pages && h("a", { class: "choice", href: linkTo({ page: to }) }, text);
   fill("cases",
     h("p", { role: "status" }, plural(rows.length, "case")),
-    table("cases", headings("Case", shown.map((column) => column.title)), body),
+    table("cases", headings("Case", shown.map((column) => h("span", {}, columnHeading(column)))), body),
     pages > 1 && h("p", { class: "chips" }, step(page - 1, "Previous"), `Page ${page} of ${thousands(pages)}`, step(page + 1, "Next")));
 }

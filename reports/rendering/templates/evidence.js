@@ -16,9 +16,11 @@ function rankTable(ranks) {
 }
 
 function mismatchTable(mismatches) {
-  const row = ({ rank, where, expected, actual }) =>
-    h("tr", {}, h("td", {}, rank), [where, expected, actual].map((text) => h("td", {}, h("code", {}, text))));
-  return [h("h4", {}, "Wrong elements"), table("mismatches", headings("Rank", "Where", "Expected", "Actual"), mismatches.map(row))];
+  const bits = mismatches.some((each) => each.flipped);
+  const row = ({ rank, where, expected, actual, flipped }) => h("tr", {}, h("td", {}, rank),
+    [where, expected, actual, ...(bits ? [flipped] : [])].map((text) => h("td", {}, h("code", {}, text))));
+  const head = headings("Rank", "Where", "Expected", "Actual", bits ? "Flipped bits" : []);
+  return [h("h4", {}, "Wrong elements"), table("mismatches", head, mismatches.map(row))];
 }
 
 function addCopyButton(replay) {

@@ -52,7 +52,7 @@ function pivot(view, rowName, about) {
       h("th", { scope: "col", rowspan: across && 2 }, axisLabel(rowName)),
       [...new Set(keys.map(columnOf))].map((column) =>
         h("th", { scope: "col", colspan: keys.filter((key) => columnOf(key) === column).length },
-          column.title, h("p", { class: "hint" }, column.profile)))),
+          columnHeading(column), h("p", { class: "hint" }, column.profile)))),
     across && headings(keys.map((key) => partOf(key) || "none")),
   ];
   const body = rows.map(([code, cells]) => {

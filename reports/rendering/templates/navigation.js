@@ -28,7 +28,7 @@ const VIEWS = new Map(Object.entries({
 async function show() {
   const [view, address] = [currentView(), location.hash];
   const asked = view.get("view");
-  const name = asked === "case" || tabs.some((tab) => tab.dataset.view === asked) ? asked : "overview";
+  const name = asked === "case" || tabs.some((tab) => tab.dataset.view === asked) ? asked : tabs[0].dataset.view;
   for (const part of document.querySelectorAll("[data-views]")) {
     part.hidden = !part.dataset.views.split(" ").includes(name);
   }

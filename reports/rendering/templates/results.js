@@ -122,11 +122,17 @@ function mark(state) {
   return h("span", { class: "mark", "aria-hidden": "true" }, states[state].mark);
 }
 
-function outcomeChip({ state, name, verdict, advisories }) {
+// The columns of a sweep start alike, so the rest of the title stands out.
+function columnHeading({ title, prefix }) {
+  return [prefix && h("span", { class: "prefix" }, prefix), title.slice(prefix.length)];
+}
+
+function outcomeChip({ state, name, verdict, broken, advisories }) {
   let word = { known: `known ${verdict}`, advisory: "advisory", absent: "not run" }[name] ?? verdict;
   if (["pass", "unsupported"].includes(verdict)) {
     word = { unexpected: "required advisory", known: "known required advisory" }[name] ?? word;
   }
   if (name === "unsupported" && advisories.length) word = "unsupported, advisory";
+  if (broken[0] === "torch.workloads") word += " (torch's own)";
   return h("span", { class: `chip ${name}` }, mark(state), " ", word);
 }
