@@ -1,6 +1,7 @@
 """torch.distributed over NCCL."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import torch.distributed as dist
 from msgspec.structs import replace
 
 from backends.declaring import COMMON_OPERATORS, FLOATS, INTEGERS, contiguous
-from backends.native.adapter import NOT_IN_TORCH, OTHER_APIS, C10d
+from backends.native.adapter import KNOWN, NOT_IN_TORCH, OTHER_APIS, C10d
 from conformance import Capabilities, Group, Library, Refusal, Rendezvous
 from conformance.adapter.capabilities import Support
 
 #: The suite gives a longer timeout than this only where it must never come.
 _FAULT_SECONDS = 300
+_PEER_LOST = re.compile("communicator was aborted|remote process exited")
 
 
 def implementation() -> str:
@@ -51,6 +53,7 @@ class Nccl(C10d):
     parameter = ""
     backend = "nccl"
     install = "install a CUDA build of torch"
+    known_failures = (KNOWN / "nccl.toml", KNOWN / "torch.toml")
     settings = (
         "NCCL_*",
         "TORCH_NCCL_*",
@@ -70,7 +73,7 @@ class Nccl(C10d):
             Refusal(op=("allgather",), form=("coalesced",)),
             Refusal(form=("monitored", "hightags")),
         ),
-        promises=("async", "recreate", "every_form", "torch_group", "graphs", "lazy_connect"),
+        promises=("async", "recreate", "every_form", "torch_group", "torch_ranks", "graphs", "lazy_connect"),
         devices=("cuda",),
         exclusive_devices=True,
         group_order="sorted",
@@ -83,11 +86,20 @@ class Nccl(C10d):
     def describe(self) -> Library:
         return replace(with_nccl_details(super().describe()), implementation=implementation())
 
+    def sweeps(self) -> dict[str, dict[str, dict[str, str]]]:
+        """Only allreduce has a tree, so the other collectives keep their ring beside it."""
+        algorithms = {"Ring": {"NCCL_ALGO": "Ring"}, "Tree": {"NCCL_ALGO": "Ring;allreduce:Tree"}}
+        protocols = {name: {"NCCL_PROTO": name} for name in ("LL", "LL128", "Simple")}
+        return {"NCCL_ALGO": algorithms, "NCCL_PROTO": protocols}
+
     def _binding(self, rendezvous: Rendezvous) -> dict[str, Any]:
         """With a `device_id` the communicator is made at once. Without one, the first collective makes it."""
         return {} if rendezvous.lazy else {"device_id": rendezvous.device}
 
     def connect(self, rendezvous: Rendezvous) -> Group:
+        if rendezvous.lazy and implementation() == "nccl2":
+            # Without a `device_id` it would also choose its card by rank, and ignore the current one.
+            raise NotImplementedError("nccl2 always makes its communicator in init_process_group")
         pose_as_own_host(rendezvous)
         if (seconds := rendezvous.timeout.total_seconds()) < _FAULT_SECONDS:
             # By default torch's watchdog ends the process at a timeout. Blocking wait raises in the caller
@@ -98,3 +110,6 @@ class Nccl(C10d):
                 os.environ["TORCH_NCCL_USE_COMM_NONBLOCKING"] = "1"
                 os.environ["TORCH_NCCL_NONBLOCKING_TIMEOUT"] = str(round(seconds))
         return super().connect(rendezvous)
+
+    def is_disconnection(self, error: BaseException) -> bool:
+        return _PEER_LOST.search(str(error)) is not None or super().is_disconnection(error)

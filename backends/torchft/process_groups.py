@@ -76,7 +76,7 @@ class TorchFT(Adapter):
         if world is not None:
             world.shutdown()
 
-    is_disconnection = native.C10d().is_disconnection
+    is_disconnection = native.Nccl().is_disconnection
 
 
 class _WithSubgroups(TorchFT):
@@ -103,21 +103,14 @@ class _WithSubgroups(TorchFT):
         return group
 
     def init_default_group(self) -> None:
-        """Register a torch backend whose groups are torchft's, each configured on a prefix of its own."""
+        """torchft's `rank()` is always 0, so this serves only the workloads that never ask torch for a rank."""
         import torch.distributed as dist
 
-        world = self.rendezvous
-
-        def create(options: Any, _: object) -> Any:
-            ranks = tuple(options.global_ranks_in_group or range(world.world_size))
-            group: Any = self.new_group(GroupRequest(ranks, Group(), world.timeout))
-            return group.pg
-
-        dist.Backend.register_backend(
-            "torchft", create, extended_api=True, devices=sorted({"cpu", world.device.type})
-        )
+        assert self.world is not None
+        place, group = self.rendezvous, self.world.pg
+        dist.Backend.register_backend("torchft", lambda *_: group, devices=sorted({"cpu", place.device.type}))
         dist.init_process_group(
-            "torchft", store=dist.HashStore(), rank=world.rank, world_size=world.world_size
+            "torchft", store=dist.HashStore(), rank=place.rank, world_size=place.world_size
         )
 
     def free_group(self, group: Group) -> None:
@@ -155,6 +148,7 @@ class Gloo(_WithSubgroups):
 class Nccl(_WithSubgroups):
     class_name = "ProcessGroupNCCL"
     group_type = NcclGroup
+    known_failures: tuple[Path, ...] = (_SHARED, native.KNOWN / "nccl.toml")
     capabilities = replace(
         native.Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, ANY),
@@ -215,7 +209,7 @@ class BabyGloo(_Baby):
 
 class BabyNccl(_Baby):
     class_name = "ProcessGroupBabyNCCL"
-    known_failures = (_BABY, _SHARED)
+    known_failures = (_BABY, *Nccl.known_failures)
     capabilities = replace(
         Nccl.capabilities,
         supports=over(native.Nccl.capabilities, NCCL_CALLS, _WORLD),

@@ -19,7 +19,7 @@ from conformance.spec.case import Case, MakeGroup
 from reports.text import listing, plural
 
 _REFERENCE = "conformance.workloads.reference_backend", "ReferenceBackend", ""
-_CAPABILITIES = Capabilities((Support(op=("workload",)),), promises=("torch_group",))
+_CAPABILITIES = Capabilities((Support(op=("workload",)),), promises=("torch_group", "torch_ranks"))
 _FORMS = {"plain": "", "single": "single-tensor ", "single_coalesced": "coalesced single-tensor "}
 
 
@@ -77,22 +77,27 @@ class Blame:
                 for problem in alone.problems
                 if problem.mismatches or problem.verdict != "fail" or problem.clause == "async.result"
             ]
-            if not (grave or alone.refusal):
-                continue
             what, where = _describe(call), f"{call.dtype}, {_elements(call)}, on ranks {list(ranks)}"
-            if alone.refusal and judgement.verdict in ("error", "unsupported"):
-                said = judgement.refusal or judgement.problems[0].text
-                judgement.problems = []
-                judgement.refusal = f"{title} needs {what}, which this backend refuses"
-                result.remarks += [f"the call: {where}; nearest plain case: {nearest.id}", said]
-                return
             if grave:
                 result.remarks.append(
                     f"the first of its calls that goes wrong is {what} ({where}): {grave[0].text}"
                 )
                 result.remarks.append(f"nearest plain case: {nearest.id}")
                 return
-        names = listing(list(dict.fromkeys(map(_describe, program.calls))), limit=6)
+            # We cannot tell whether torch asked for an async call, so a refusal of one proves nothing.
+            if not alone.refusal or call.mode == "async":
+                continue
+            needs = f"{title} needs {what}, which this backend refuses"
+            details = f"the call: {where}; nearest plain case: {nearest.id}"
+            if judgement.verdict in ("error", "unsupported"):
+                result.remarks += [details, judgement.refusal or judgement.problems[0].text]
+                judgement.problems, judgement.refusal = [], needs
+            else:
+                result.remarks += [needs, details]
+            return
+        names = listing(
+            list(dict.fromkeys(_describe(call) for call in program.calls if call.mode != "async")), limit=6
+        )
         result.remarks.append(
             f"each of its calls works alone ({names}), so the cause is in how torch makes them"
         )

@@ -10,6 +10,7 @@ import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, takewhile
 from typing import Any
 
@@ -91,6 +92,10 @@ class Calls:
         self._results: dict[int | None, Array | None] = dict.fromkeys(call.like for call in calls)
         self.disruptive = run.case.disruptive
 
+    @cached_property
+    def _buffer_sizes(self) -> dict[str, int]:
+        return bytes_needed(self.case)
+
     @property
     def in_stretch(self) -> bool:
         return self._unchecked is not None
@@ -109,7 +114,7 @@ class Calls:
         if self.rank in step.ranks or not step.ranks:
             self.late += self.world.finished.using(step.buffer)
             old = self.world.buffers.get(step.buffer)
-            size = len(old.image) if old else bytes_needed(self.case, step.buffer)
+            size = len(old.image) if old else self._buffer_sizes[step.buffer]
             self.world.buffers[step.buffer] = Storage(
                 size, self.world.device, old if step.same_address else None
             )
@@ -217,13 +222,13 @@ class Calls:
             ]
 
         try:
-            if (number := together[0].call.graph) not in graphs:
-                graphs[number] = Graph(self.world.device, make_calls)
-            graphs[number].replay()
+            if (calls := tuple(made.call for made in together)) not in graphs:
+                graphs[calls] = Graph(self.world.device, make_calls)
+            graphs[calls].replay()
         except Raised as raised:
             raised.midway = not raised.absent
             return [self._fail(together[0], raised)]
-        for made, result in zip(together, graphs[number].results, strict=True):
+        for made, result in zip(together, graphs[calls].results, strict=True):
             made.result = result
         return [outcome for made in together for outcome in self._finish(made, "")]
 
@@ -395,7 +400,9 @@ class Calls:
         outcome = made.outcome
         outcome.end = time.monotonic()
         note_error(outcome, raised, self.world.adapter.is_disconnection)
-        abandon_stream(self.world.device)
+        # A clean refusal has queued nothing, and earlier calls may still be under way on the current stream.
+        if outcome.disconnection or raised.midway or self.command.persist:
+            abandon_stream(self.world.device)
         outcome.violations += raised.violations + (
             [] if raised.optional else made.checked.touched("refusal.untouched")
         )

@@ -71,7 +71,9 @@ class WorldSoak:
             if (begun := time.monotonic()) > self._start + self.seconds or not (case := schedule.next()):
                 return
             result = self.executor.run(case, seed, retry=False)
-            schedule.took(case, seconds := time.monotonic() - begun)
+            seconds = time.monotonic() - begun
+            # The wait for a hang would make this round, and its kind, sit out for long.
+            schedule.took(case, min(seconds, 1) if result.judgement.verdict == "hang" else seconds)
             yield self._take(case, result, seed, seconds, schedule)
             yield from self._late_failures()
 
@@ -172,28 +174,24 @@ class WorldSoak:
             for call, by_pair in evidence.pairs.items()
             for pair, timed in sorted(by_pair.items())
         ]
-        counts = (
-            evidence.calls,
-            evidence.wrong,
-            *(evidence.stops[kind] for kind in ("hang", "crash", "error")),
-        )
-        about = (
+        return SoakRecord(
             self.executor.target.name,
             self.device,
             self.world,
             round(time.monotonic() - self._start, 2),
-            evidence.hosts,
-        )
-        return SoakRecord(
-            *about,
-            *counts,
-            self._left_out,
-            FAILURE_LIMIT,
-            series,
-            pairs,
-            named,
-            remarks + self.remarks,
-            list(self._too_slow(series)),
+            hosts=evidence.hosts,
+            calls=evidence.calls,
+            wrong=evidence.wrong,
+            hangs=evidence.stops["hang"],
+            crashes=evidence.stops["crash"],
+            errors=evidence.stops["error"],
+            left_out=self._left_out,
+            failure_limit=FAILURE_LIMIT,
+            series=series,
+            pairs=pairs,
+            suspects=named,
+            remarks=remarks + self.remarks,
+            too_slow=list(self._too_slow(series)),
         )
 
     def _series(self, case: Case) -> SoakSeries:
