@@ -7,12 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reports.reading.files import ResultsError, Run, read_all
+from reports.reading.files import ResultsError, read_all
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["ResultsError", "load", "load_soak"]
+__all__ = ["ResultsError", "load"]
 
 
 def load(*paths: str | PathLike[str]) -> DataFrame:
@@ -24,22 +24,8 @@ def load(*paths: str | PathLike[str]) -> DataFrame:
     from reports.analysis.frames import records_frame
     from reports.reading.columns import merge
 
-    runs = _read(paths)
-    return records_frame(runs, merge(runs))
-
-
-def load_soak(*paths: str | PathLike[str]) -> DataFrame:
-    """Like `load`, with one row for each call and size that a soak timed in each of its worlds."""
-    from reports.analysis.frames import series_frame
-    from reports.reading.columns import merge
-
-    runs = _read(paths)
-    return series_frame(runs, merge(runs))
-
-
-def _read(paths: tuple[str | PathLike[str], ...]) -> list[Run]:
     runs = read_all([Path(path) for path in paths])
     for run in runs:
         for warning in run.warnings:
-            warnings.warn(warning, stacklevel=3)
-    return runs
+            warnings.warn(warning, stacklevel=2)
+    return records_frame(runs, merge(runs))

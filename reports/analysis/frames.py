@@ -44,12 +44,6 @@ _FIELDS: dict[str, Any] = {
     "recovery_seconds": float,
 }
 
-_SERIES_FIELDS: dict[str, Any] = {
-    **dict.fromkeys(("case", "op", "dtype", "operator"), str),
-    **dict.fromkeys(("bytes", "calls", "wrong"), "int64"),
-    **dict.fromkeys(("median", "p99", "worst", "algorithm_bandwidth", "bus_bandwidth"), float),
-    "over_time": object,
-}
 _ORIGIN = ("column", "label", "version", "host", "run", "file", "started")
 
 #: The counts of each state, by collective and then by column.
@@ -95,25 +89,6 @@ def records_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFram
     frame = pd.DataFrame(table, dtype=object)
     frame["started"] = pd.to_datetime(frame["started"], utc=True, errors="coerce")
     return frame.astype({name: _FIELDS.get(name, str) for name in table if name != "started"})
-
-
-def series_frame(runs: Sequence[Run], columns: Sequence[Column]) -> pd.DataFrame:
-    """What `reports.load_soak` returns."""
-    titles = {column.build: column.title for column in columns}
-    of_world: dict[str, Any] = {"backend": str, "device": str, "world_size": "int64"}
-    rows = [
-        (
-            *attrgetter(*of_world)(world),
-            *attrgetter(*_SERIES_FIELDS)(each),
-            *_origin(run, world.backend, titles),
-        )
-        for run in runs
-        for world in run.soaks
-        for each in world.series
-    ]
-    frame = pd.DataFrame(rows, columns=[*of_world, *_SERIES_FIELDS, *_ORIGIN], dtype=object)
-    frame["started"] = pd.to_datetime(frame["started"], utc=True, errors="coerce")
-    return frame.astype(of_world | _SERIES_FIELDS | dict.fromkeys(_ORIGIN[:-1], str))
 
 
 def _origin(run: Run, backend: str, titles: dict[Build, str]) -> tuple[object, ...]:
