@@ -50,6 +50,9 @@ def report(results: tuple[Path, ...], directory: Path) -> None:
 
     Each backend, version and label becomes a column. Shards are joined, and several runs of one backend
     give a trend and a list of flaky cases.
+
+    \b
+    Example: collconf report gloo-report/ nccl-report/ -o merged/
     """
     from reports.rendering.publish import publish
 
@@ -71,7 +74,7 @@ def report(results: tuple[Path, ...], directory: Path) -> None:
 @click.option(
     "--max-slowdown",
     metavar="PERCENT",
-    help="Between two soaks, exit 1 if a median latency has grown by more than this.  [default: 25]",
+    help="Between two soaks, a median latency may grow by this much, or within the noise.  [default: 25]",
 )
 def diff(
     old: Path,
@@ -84,6 +87,9 @@ def diff(
     max_slowdown: str | None,
 ) -> None:
     """List what changed between two results files or report directories.
+
+    \b
+    Example: collconf diff last-night/ tonight/ --markdown changes.md
 
     Exits with 1 if a case that did not fail now fails, if a call that worked is now refused, if a soak has
     become slower, or if the new results are empty or were cut short.

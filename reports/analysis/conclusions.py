@@ -153,7 +153,7 @@ def _safe(column: Column, ids: set[str], faults: list[Finding], lapses: list[Cas
     but = listing([one_line(name, 40) for name in (*ordered("op", ops), *ordered("dtype", dtypes))], limit=10)
     text = f"Apart from {but}, ordinary" if but else "Ordinary"
     text += " calls (blocking, on contiguous tensors) were right"
-    text += f" in all {plural(len(passed), 'case')} that it accepted."
+    text += f" in {f'all {len(passed):,} cases' if passed[1:] else 'the 1 case'} that it accepted."
     if advised := sum(bool(record.advisories) for record in passed):
         text += f" {advised:,} of those drew an advisory."
     refused = {r.op for r in ordinary if r.verdict == "unsupported"}

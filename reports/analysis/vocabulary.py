@@ -178,7 +178,8 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
     "target": ("a redistribution to {}", {}),
     "shards": ("{} shards", {"deep": "3-D"}),
     "round": ("round {} of the pairs", {}),
-    "scenario": ("the {} scenario", {}),
+    "scenario": ("the {} scenario", {"user": "user's own"}),
+    "name": ("your scenario {}", {}),
     "wait": (
         "waiting {}",
         {
@@ -241,6 +242,7 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
     ),
 }
 
+_SINGULAR = {"world_size": "1 rank", "count": "1 call"}
 _BYTES = re.compile(r"([0-9]+)(b|kib|mib|gib)(_less|_more)?")
 _PLACEMENTS = re.compile(r"(r|p|s[0-9])(\.(r|p|s[0-9])){0,7}")
 _PLACED = {"r": "Replicate", "p": "Partial"}
@@ -253,8 +255,10 @@ def phrase(axis: str, values: list[str], joiner: str = "or") -> str:
         return "the whole world" if axis == "group" else f"no {axis.replace('_', ' ')}"
     template = _AXES[axis][0] if axis in _AXES else None
     words = listing([word(axis, value) for value in values if value], joiner, limit=7)
-    if (axis, words) == ("world_size", "1"):
-        return "1 rank"
+    if words == "1" and axis in _SINGULAR:
+        return _SINGULAR[axis]
+    if template and template.startswith("a {}") and words[:1] in "aeio":
+        template = f"an{template[1:]}"
     return template.format(words) if template else f"{axis.replace('_', ' ')} {words}"
 
 
@@ -267,7 +271,7 @@ def word(axis: str, value: str) -> str:
     if axis == "size":
         if found := _BYTES.fullmatch(value):
             near = {None: "", "_less": "just under ", "_more": "just over "}[found[3]]
-            return f"{near}{found[1]} {_UNITS[found[2]]}"
+            return near + ("1 byte" if found[1] + found[2] == "1b" else f"{found[1]} {_UNITS[found[2]]}")
         if re.fullmatch(r"n[0-9]+|s[0-9]+(x[0-9]+)+", value):
             return f"{value[1:]} element{'s' * (value != 'n1')}"
     return _AXES[axis][1].get(value, value) if axis in _AXES else value
