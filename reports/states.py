@@ -22,6 +22,7 @@ class State:
 STATES = {
     "unexpected": State("✗", "failed (unexpected)", "a failure that is not listed as known"),
     "known": State("◆", "failed (known)", "just as real a failure, but listed as known, so CI stays green"),
+    "torch": State("◇", "torch's fault", "torch's own layer goes wrong, as it does on a correct backend"),
     "advisory": State("!", "advisory", "every required rule held, but a recommended one did not"),
     "pass": State("✓", "pass", "every rule held"),
     "unsupported": State("⊘", "unsupported", "the library refused the call, or has no such call"),
@@ -33,7 +34,7 @@ _ORDER = {name: index for index, name in enumerate(STATES)}
 
 def state_of(record: CaseRecord) -> str:
     if record.required or record.verdict in FAILING:
-        return "unexpected" if record.unexpected else "known"
+        return "torch" if is_torchs(record) else "unexpected" if record.unexpected else "known"
     return "advisory" if record.verdict == "pass" and record.advisories else record.verdict
 
 
@@ -64,6 +65,8 @@ def in_marks(counts: Mapping[str, int]) -> str:
 
 
 def verdict_of(record: CaseRecord) -> str:
+    if is_torchs(record):
+        return STATES["torch"].word
     if state_of(record) != "known":
         return record.verdict
     return f"known {record.verdict if record.verdict in FAILING else 'failure'}"

@@ -10,7 +10,7 @@ from reports.analysis.notices import is_selection, notices
 from reports.reading.columns import Build, Column, merge
 from reports.reading.files import Run
 from reports.records import CaseRecord
-from reports.states import is_failure, verdict_of
+from reports.states import is_failure, is_torchs, verdict_of
 from reports.text import listing, one_line, plural
 
 
@@ -26,6 +26,7 @@ LOST_SUPPORT = Kind("Lost support", True)
 EXCUSED = Kind("Now known failures", True)
 NEW_FAILURE = Kind("Failures in cases that did not run before", True)
 OTHER_FAILURE = Kind("Failing in another way", True)
+TORCHS = Kind("New faults of torch's own", True)
 DISAPPEARED = Kind("Disappeared")
 NEW_ADVISORY = Kind("New advisories", True)
 FIX = Kind("Fixes")
@@ -37,6 +38,7 @@ _KINDS = (
     EXCUSED,
     NEW_FAILURE,
     OTHER_FAILURE,
+    TORCHS,
     DISAPPEARED,
     NEW_ADVISORY,
     FIX,
@@ -127,6 +129,9 @@ class Diff:
             parts.append(f"Not compared: {uncompared:,} of the {old}, which the new results did not run.")
         if compared and not self.regressions and (uncompared or self.gaps):
             parts.append(f"Of the {plural(compared, 'case')} compared, none regressed.")
+        sections = (section for each in self.comparisons for section in each.sections)
+        if torchs := sum(section.size for section in sections if section.kind is TORCHS):
+            parts.append(f"torch's own layer newly goes wrong in {plural(torchs, 'case')}.")
         if timed:
             parts.append(_about_latencies(timed))
         worse = [
@@ -167,7 +172,7 @@ def compare(
         gaps = ["No case was run."]
     warnings = [f"Old results: {notice.text}" for notice in notices(old_runs, old)]
     warnings += [f"New results: {notice.text}" for notice in about_new]
-    failing = {*BREAKING, *([DISAPPEARED, NEW_FAILURE] if strict else [])}
+    failing = {*BREAKING, *([DISAPPEARED, NEW_FAILURE, TORCHS] if strict else [])}
     comparisons = []
     for before, after in _pairs(old, new) if old_runs else []:
         soak = any(column and column.build.soak for column in (before, after))
@@ -245,10 +250,13 @@ def _fingerprint(column: Column) -> object:
 def kind_of(old: CaseRecord | None, new: CaseRecord | None, allow_known: bool) -> Kind | None:
     if new is None or new.verdict == "skipped":
         return DISAPPEARED if old and (old.verdict != "skipped") else None
+    if is_torchs(new):
+        ran_before = old is not None and old.verdict != "skipped"
+        return TORCHS if (ran_before or new.unexpected) and not (old and is_torchs(old)) else None
     if old is None or old.verdict == "skipped":
         return NEW_FAILURE if new.unexpected else None
     if is_failure(new):
-        if not is_failure(old):
+        if not is_failure(old) or is_torchs(old):
             return EXCUSED if allow_known and not new.unexpected else REGRESSION
         no_longer_excused = new.unexpected and not old.unexpected
         if (old.verdict, old.clause or "") == (new.verdict, new.clause or ""):

@@ -61,7 +61,6 @@ def conclude(
     faults = [finding for finding in findings if finding.state != "advisory"]
     own = [fault for fault in faults if not fault.is_torchs]
     torchs = [record for record in column.cases.values() if is_torchs(record)]
-    lapses = [record for record in lapses if not is_torchs(record)]
     themes: dict[str, list[CaseRecord]] = defaultdict(list)
     for fault in own:
         if fault.is_silent:
@@ -69,7 +68,7 @@ def conclude(
     if wrong_before := list(filter(is_silent, lapses)):
         themes["now and then, as earlier runs showed"] = wrong_before
     return Conclusion(
-        _wrong(themes, counts, len(torchs), partial),
+        _wrong(themes, counts, partial),
         _otherwise(column, own, [record for record in lapses if not is_silent(record)]),
         _safe(column, ordinary, own, lapses),
         _torchs(torchs),
@@ -79,9 +78,9 @@ def conclude(
     )
 
 
-def _wrong(themes: dict[str, list[CaseRecord]], counts: Counter[str], torchs: int, partial: bool) -> str:
+def _wrong(themes: dict[str, list[CaseRecord]], counts: Counter[str], partial: bool) -> str:
     if not themes:
-        answered = counts["unexpected"] + counts["known"] + counts["advisory"] + counts["pass"] - torchs
+        answered = counts["unexpected"] + counts["known"] + counts["advisory"] + counts["pass"]
         if not answered:
             return "No call gave an answer, so nothing is known about whether it is right."
         where = " in this partial run" * partial
@@ -179,18 +178,20 @@ def _coverage(column: Column, counts: Counter[str], partial: bool) -> str:
 def _news(column: Column, counts: Counter[str], faults: list[Finding], since: Since | None) -> str:
     parts = []
     if counts["unexpected"]:
-        new = plural(sum(fault.state == "unexpected" for fault in faults), "fault")
+        new = plural(sum(fault.look == "unexpected" for fault in faults), "fault")
         parts.append(
             f"{plural(counts['unexpected'], 'case')} failed unexpectedly, from {new} not listed as known."
         )
-        if torchs := sum(record.unexpected and is_torchs(record) for record in column.cases.values()):
-            parts.append(f"In {plural(torchs, 'case')} the fault is torch's own.")
     elif counts["known"]:
         parts.append(
             f"No unexpected failure: its {plural(counts['known'], 'failing case')} had been listed as known."
         )
     else:
-        parts.append("No failure in the cases that ran.")
+        parts.append(f"No failure{' of its own' * bool(counts['torch'])} in the cases that ran.")
+    if torchs := sum(len(fault.cases) for fault in faults if fault.is_torchs and fault.state == "unexpected"):
+        parts.append(
+            f"A fault of torch's own, not listed as known, fails the run in {plural(torchs, 'case')}."
+        )
     if since and not since.compared:
         parts.append(f"No case could be compared with {since.what}.")
     elif since:

@@ -43,6 +43,11 @@ class Finding(Group):
         return self.harm == TORCHS
 
     @property
+    def look(self) -> str:
+        """The one of `STATES` that its cases have."""
+        return "torch" if self.is_torchs else self.state
+
+    @property
     def of_gradients(self) -> bool:
         return family(self.symptom.clause) == "gradients"
 

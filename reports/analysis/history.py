@@ -10,7 +10,7 @@ from reports.analysis.changes import BREAKING, DISAPPEARED, FIX, kind_of
 from reports.analysis.notices import is_whole
 from reports.reading.columns import Build, Column, Night, in_order, titles
 from reports.records import CaseRecord
-from reports.states import is_failure, state_of
+from reports.states import is_failure, is_torchs, state_of
 from reports.text import listing, one_line, plural
 
 _AT_FAULT = ("wrong", "raised", "hung", "died")
@@ -95,13 +95,13 @@ def unsteady(points: list[Point]) -> list[Unsteady]:
     if len(points) == 1 and not points[0].night.repeats:
         return []
     last_failed = {
-        case: point for point in points for case, record in point.night.cases.items() if is_failure(record)
+        case: point for point in points for case, record in point.night.cases.items() if _failed(record)
     }
     found = []
     for case, failed_in in last_failed.items():
         ran = [point for point in points if case in point.night.cases]
         nights = [point.night.repeats.get(case) or [point.night.cases[case]] for point in ran]
-        outcomes = [[is_failure(r) for r in night if is_failure(r) or _passed(r)] for night in nights]
+        outcomes = [[_failed(r) for r in night if _failed(r) or _passed(r)] for night in nights]
         tries = [
             (failed, point.column.build)
             for point, night in zip(ran, outcomes, strict=True)
@@ -142,6 +142,10 @@ def repeats_summary(column: Column, cases: Sequence[CaseRecord]) -> str:
         if counts:
             parts.append(f"by {name}: {listing([f'{key} ({n:,})' for key, n in counts.most_common()])}")
     return "; ".join(parts)
+
+
+def _failed(record: CaseRecord) -> bool:
+    return is_failure(record) and not is_torchs(record)
 
 
 def _passed(record: CaseRecord) -> bool:

@@ -18,7 +18,7 @@ from reports.analysis.workloads import Workloads, in_a_line, workloads
 from reports.reading.columns import Column, in_order, merge
 from reports.reading.files import Run
 from reports.records import CaseRecord
-from reports.states import state_of
+from reports.states import STATES, State, state_of
 from reports.text import listing, plural
 
 
@@ -48,7 +48,7 @@ class Assessment:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.counts["unexpected"] or self.regressed)
+        return bool(self.regressed) or any(finding.state == "unexpected" for finding in self.findings)
 
     @property
     def faults(self) -> str:
@@ -100,6 +100,12 @@ class Report:
     def conformance(self) -> list[Assessment]:
         """Without the soaks, which have conclusions of their own."""
         return [each for each in self.assessments if not each.column.build.soak]
+
+    @property
+    def states(self) -> dict[str, State]:
+        """Those that a key or a table of counts lists. Most reports have no fault of torch's to explain."""
+        torchs = any(each.counts["torch"] for each in self.assessments)
+        return {name: state for name, state in STATES.items() if torchs or name != "torch"}
 
     @cached_property
     def soaks(self) -> list[Soak]:

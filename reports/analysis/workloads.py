@@ -21,8 +21,8 @@ _VERBS = {
     "error": ("raises an error", "raise errors"),
     "fail": ("breaks a rule", "break a rule"),
     "unsupported": ("cannot run", "cannot run"),
-    "torch": ("meets a fault of torch's own", "meet faults of torch's own"),
     "pass": ("runs", "run"),
+    "torch": ("meets a fault of torch's own", "meet faults of torch's own"),
     "skipped": ("was skipped", "were skipped"),
 }
 _MAX_WORKLOADS = 40
@@ -82,11 +82,14 @@ def workloads(column: Column, names: Mapping[str, str]) -> Workloads:
 
 
 def in_a_line(found: Workloads) -> str:
-    """`FSDP2 cannot run (1 of 4 cases); DeviceMesh and DDP run`. Only one that always ran is said to run."""
+    """`FSDP2 (1 of 4 cases) cannot run; DDP runs`. One that the backend ever let down is not said to run."""
     named: dict[str, list[str]] = defaultdict(list)
     for name, outcomes in found.items():
         title = one_line(word("workload", name), 40)
         tried = [each for each in outcomes if each.kind != "skipped"]
+        if [each.kind for each in tried] == ["pass", "torch"]:
+            named["pass"].append(f"{title} (apart from torch's own faults)")
+            continue
         for each in [each for each in tried if each.kind != "pass"] or tried or outcomes:
             named[each.kind].append(f"{title} ({each.share})" if each.share else title)
     return "; ".join(

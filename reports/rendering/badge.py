@@ -1,11 +1,11 @@
-"""An SVG badge. It is green only for a whole run with no failure, known or not."""
+"""An SVG badge. It is green only for a whole run with no failure of a backend, known or not."""
 
 from collections import Counter
 
 from reports.analysis.model import Assessment, Report
 from reports.analysis.soaks import Soak
 from reports.rendering.templating import render
-from reports.states import in_words, is_torchs, state_of
+from reports.states import in_words
 from reports.text import one_line, plural
 
 #: By state, gravest first.
@@ -35,12 +35,9 @@ def badge(report: Report) -> str:
 def _conformance(assessments: list[Assessment]) -> tuple[str, str]:
     """A state and its words."""
     counts = sum((each.counts for each in assessments), Counter[str]())
-    torchs = Counter(state_of(r) for each in assessments for r in each.column.cases.values() if is_torchs(r))
-    parts = [
-        f"{failed:,} {words} ({own['unexpected']:,} unexpected)"
-        for own, words in ((counts - torchs, "failed"), (torchs, "failed in torch itself"))
-        if (failed := own["unexpected"] + own["known"])
-    ]
+    failed = counts["unexpected"] + counts["known"]
+    parts = [f"{failed:,} failed ({counts['unexpected']:,} unexpected)"] if failed else []
+    parts += [f"{counts['torch']:,} failed in torch itself"] if counts["torch"] else []
     passed, regressed = counts["advisory"] + counts["pass"], sum(each.regressed for each in assessments)
     parts += [f"{regressed:,} regressed"] if regressed else []
     parts += [f"{passed:,} pass"] if passed else []

@@ -119,9 +119,9 @@ def _column(assessment: Assessment, position: dict[str, int]) -> dict[str, Any]:
 
 
 def _outcome(record: CaseRecord | None) -> tuple[Hashable, ...]:
-    """State, verdict, broken clauses, advisories, checked clauses and the reason for a known failure."""
+    """State, verdict, broken clauses, advisories, checked clauses, a known failure's reason, `unexpected`."""
     if record is None:
-        return "absent", "", (), (), (), ""
+        return "absent", "", (), (), (), "", False
     broken = broken_clauses(record)
     return (
         state_of(record),
@@ -130,6 +130,7 @@ def _outcome(record: CaseRecord | None) -> tuple[Hashable, ...]:
         tuple(record.advisories),
         tuple(record.checked),
         record.reason,
+        record.unexpected,
     )
 
 

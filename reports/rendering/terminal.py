@@ -26,6 +26,7 @@ from reports.text import excerpt, one_line, plural, printable
 _STYLES = {
     "unexpected": "bold red",
     "known": "red",
+    "torch": "magenta",
     "advisory": "yellow",
     "pass": "green",
     "unsupported": "blue",
@@ -219,14 +220,14 @@ def _findings(assessment: Assessment) -> Iterator[RenderableType]:
     unexpected = [finding for finding in assessment.findings if finding.state == "unexpected"][:_MAX_IN_FULL]
     for finding in unexpected:
         yield Text()
-        yield _paragraph(Text(f"{STATES[finding.state].mark} {finding.title}", _STYLES[finding.state]), 0)
+        yield _paragraph(Text(f"{STATES[finding.look].mark} {finding.title}", _STYLES[finding.look]), 0)
         yield _paragraph(Text(finding.scope), 2)
         yield from _evidence(column, finding.smallest, "  ", repeats_summary(column, finding.cases))
     rest = assessment.findings[len(unexpected) :]
     if rest:
         yield Text()
     for finding in rest[:_MAX_LINES]:
-        title = (f"{STATES[finding.state].mark} {finding.title}", _STYLES[finding.state])
+        title = (f"{STATES[finding.look].mark} {finding.title}", _STYLES[finding.look])
         yield _paragraph(Text.assemble(title, f", {plural(len(finding.cases), 'case')}"), 0)
         details = one_line(finding.symptom.reason, 2000), repeats_summary(column, finding.cases)
         yield from (_paragraph(Text(line), 2) for line in details if line)

@@ -13,8 +13,8 @@ const [ADVISORY, PASS, REFUSED, ABSENT] = ["advisory", "pass", "unsupported", "a
 const axesByName = new Map(axes.map((axis) => [axis.name, axis]));
 const axisLabel = (name) => (name === "op" ? "collective" : name.replaceAll("_", " "));
 
-const outcomeOf = ([name, verdict, broken, advisories, checked, reason]) =>
-  ({ state: stateIndex(name), name, verdict, broken, advisories, checked, reason });
+const outcomeOf = ([name, verdict, broken, advisories, checked, reason, unexpected]) =>
+  ({ state: stateIndex(name), name, verdict, broken, advisories, checked, reason, unexpected });
 
 columns.forEach((column, number) => {
   column.number = number;
@@ -63,12 +63,12 @@ function caseTests(view) {
   return tests;
 }
 
-function outcomeMatches(view, { name, verdict, broken, advisories, checked }) {
+function outcomeMatches(view, { name, verdict, broken, advisories, checked, unexpected }) {
   const broke = (clause) => broken.includes(clause) || advisories.includes(clause);
   return (
     (!view.has("state") || name === view.get("state")) &&
     (!view.has("verdict") || verdict === view.get("verdict")) &&
-    (!view.has("unexpected") || name === "unexpected") &&
+    (!view.has("unexpected") || unexpected) &&
     (!view.has("broke") || broke(view.get("broke"))) &&
     (!view.has("held") || (checked.includes(view.get("held")) && !broke(view.get("held"))))
   );
@@ -127,12 +127,11 @@ function columnHeading({ title, prefix }) {
   return [prefix && h("span", { class: "prefix" }, prefix), title.slice(prefix.length)];
 }
 
-function outcomeChip({ state, name, verdict, broken, advisories }) {
-  let word = { known: `known ${verdict}`, advisory: "advisory", absent: "not run" }[name] ?? verdict;
+function outcomeChip({ state, name, verdict, advisories }) {
+  let word = { known: `known ${verdict}`, torch: states[state].word, advisory: "advisory", absent: "not run" }[name] ?? verdict;
   if (["pass", "unsupported"].includes(verdict)) {
     word = { unexpected: "required advisory", known: "known required advisory" }[name] ?? word;
   }
   if (name === "unsupported" && advisories.length) word = "unsupported, advisory";
-  if (broken[0] === "torch.workloads") word += " (torch's own)";
   return h("span", { class: `chip ${name}` }, mark(state), " ", word);
 }
