@@ -8,6 +8,8 @@ from reports.analysis.vocabulary import word
 from reports.records import CaseRecord
 from reports.text import natural
 
+#: How the ids of the scenarios of `--scenarios` start. Each is a scenario by itself, such as `user/step`.
+OWN = "user/"
 NON_CONTIGUOUS = frozenset({"stepped", "column", "transposed", "channelslast", "expanded", "free"})
 
 # The values that most readers look for come first; any others follow in natural order.
@@ -59,7 +61,9 @@ def call_of(record: CaseRecord) -> str:
 
 def scenario_of(record: CaseRecord) -> str:
     """The program of several steps that a case runs, or "" for a single call of a collective."""
-    head = record.case.partition("/")[0]
+    head, _, rest = record.case.partition("/")
+    if head == "user":
+        return OWN + rest.partition("/")[0]
     return record.axes.get("scenario") or (head if head != record.op else "")
 
 

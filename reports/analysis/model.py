@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reports.analysis.axes import is_ordinary, ordered, scenario_of
+from reports.analysis.axes import OWN, is_ordinary, ordered, scenario_of
 from reports.analysis.changes import Diff
 from reports.analysis.conclusions import Conclusion, Since, conclude
 from reports.analysis.findings import Finding, findings
@@ -127,7 +127,9 @@ class Report:
     @cached_property
     def scenarios(self) -> dict[str, str]:
         """What each scenario tries, in the latest run's wording."""
-        return {name: line for run in in_order(self.runs) for name, line in run.header.scenarios.items()}
+        lines = {name: line for run in in_order(self.runs) for name, line in run.header.scenarios.items()}
+        own = (scenario_of(record) for case, record in self.cases.items() if case.startswith(OWN))
+        return dict.fromkeys(own, lines.get("user", "")) | lines
 
     @cached_property
     def matrices(self) -> tuple[Matrix, Matrix]:

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from reports.analysis.axes import scenario_of
+from reports.analysis.axes import OWN, scenario_of
 from reports.analysis.changes import Comparison, Diff
 from reports.analysis.frames import Matrix, matrix
 from reports.analysis.history import repeats_summary
@@ -259,18 +259,19 @@ def _matrices(cells: Matrix, width: int) -> Iterator[RenderableType]:
 
 
 def _scenarios(cells: Matrix, lines: Mapping[str, str]) -> Iterator[RenderableType]:
-    """A row for each scenario that has a failure, and one for all the others."""
+    """A row for each scenario that has a failure or is the user's own, and one for all the others."""
     if not cells:
         return
-    failing = [name for name in cells if {"unexpected", "known"} & set(cells[name][""])][:_MAX_ROWS]
+    failing = {"unexpected", "known", "torch"}
+    named = [name for name in cells if name.startswith(OWN) or failing & set(cells[name][""])][:_MAX_ROWS]
     table = Table("scenario", "", "", box=None, pad_edge=False)
-    for name in failing:
+    for name in named:
         table.add_row(
             Text(one_line(name, 30)), _cell(cells[name][""]), Text(one_line(lines.get(name, ""), 400))
         )
-    if others := [Counter(cells[name][""]) for name in cells if name not in failing]:
+    if others := [Counter(cells[name][""]) for name in cells if name not in named]:
         table.add_row(
-            plural(len(others), "other") if failing else f"all {len(others)}",
+            plural(len(others), "other") if named else f"all {len(others)}",
             _cell(sum(others, Counter())),
             "",
         )
