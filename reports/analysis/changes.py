@@ -194,7 +194,8 @@ def _pairs(old: list[Column], new: list[Column]) -> list[tuple[Column | None, Co
     """Match columns by the most specific key that leaves no doubt; the rest stand alone."""
     keys: list[Callable[[Build], object]] = [
         lambda build: build,
-        lambda build: (build.backend, build.label, build.settings, build.hardware, build.implementation),
+        lambda build: replace(build, library="", version="", torch=""),
+        lambda build: replace(build, library="", version="", torch="", details=()),
         lambda build: (build.backend, build.label),
         lambda build: (build.backend, build.version),
         lambda build: build.backend,
@@ -227,6 +228,8 @@ def _same_backend(old: Build, new: Build) -> bool:
 def _caveats(old: Column, new: Column) -> Iterator[str]:
     if old.details and new.details and old.details != new.details:
         yield f"{new.title}: the build differs: {old.details}; then {new.details}."
+    if old.build.shared != new.build.shared:
+        yield f"{new.title}: ranks shared GPUs only in the {'old' if old.build.shared else 'new'} results."
     if old.build.family != new.build.family:
         yield f"These are different backends: {old.title} and {new.title}."
     elif old.build.version and not new.build.soak and _fingerprint(old) == _fingerprint(new):

@@ -57,7 +57,7 @@ def series(columns: Sequence[Column]) -> dict[str, list[Point]]:
     """The nights of each backend, across versions: a nightly build has a new one daily."""
     backends: dict[Build, list[Column]] = defaultdict(list)
     for column in columns:
-        backends[replace(column.build, library="", version="", torch="")].append(column)
+        backends[replace(column.build, library="", version="", torch="", details=())].append(column)
     found = {}
     for title, versions in zip(titles(list(backends)), backends.values(), strict=True):
         nights = _chronological(versions)

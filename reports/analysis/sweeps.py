@@ -16,25 +16,25 @@ from reports.text import listing, one_line, plural
 
 @dataclass(frozen=True)
 class Difference:
-    """Cases that fail in the same columns of a sweep, and not in the others that ran them."""
+    """Cases that fail, or are refused, in the same columns of a sweep, and not in the others that ran them."""
 
-    failing: list[Column]
+    columns: list[Column]
     #: Their labels.
     where: str
-    #: As they ended in the first of `failing`; the gravest first, and then the smallest.
+    #: As they ended in the first of `columns`; the gravest first, and then the smallest.
     cases: list[CaseRecord]
 
     @property
     def state(self) -> str:
-        records = (column.cases[record.case] for column in self.failing for record in self.cases)
+        records = (column.cases[record.case] for column in self.columns for record in self.cases)
         return state_of(min(records, key=gravity))
 
     @property
     def what(self) -> str:
         """`12 cases of allreduce fail`."""
         ops = one_line(listing(ordered("op", map(call_of, self.cases)), limit=5), 120)
-        in_torch = " in torch's own layer" * all(map(is_torchs, self.cases))
-        return f"{plural(len(self.cases), 'case')} of {ops} fail{'s' * (len(self.cases) == 1)}{in_torch}"
+        verbs = ("fails", "fail") if is_failure(self.cases[0]) else ("is refused", "are refused")
+        return f"{plural(len(self.cases), 'case')} of {ops} {verbs[len(self.cases) > 1]}"
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,19 @@ class Sweep:
     #: What tells each column from the others, by its title.
     labels: dict[str, str]
     differences: list[Difference]
+    #: How many cases ran in two columns or more.
+    compared: int
 
     @property
     def conclusion(self) -> str:
         columns = f"{len(self.columns)} columns of {one_line(self.backend, 80)}"
-        if not (count := sum(len(each.cases) for each in self.differences)):
-            return f"No case fails in only some of the {columns}."
-        return f"{plural(count, 'case')} fail{'s' * (count == 1)} in only some of the {columns}."
+        if not self.compared:
+            return f"The {columns} have no case in common."
+        count = len({record.case for each in self.differences for record in each.cases})
+        cases = plural(self.compared, "case")
+        if not count:
+            return f"The {columns} fail and refuse the same cases, of {self.compared:,} compared."
+        return f"The {columns} differ in {count:,} of the {cases} compared."
 
 
 def sweeps(columns: Sequence[Column]) -> list[Sweep]:
@@ -70,23 +76,35 @@ def sweeps(columns: Sequence[Column]) -> list[Sweep]:
 
 def _sweep(backend: str, columns: list[Column]) -> Sweep:
     shared = re.match(r".*(?:[(=]|, )", commonprefix([column.title for column in columns]))
-    labels = {
-        column.title: one_line(column.build.variant or column.build.implementation or "its defaults")
-        for column in columns
-    }
-    found: dict[tuple[int, ...], list[CaseRecord]] = defaultdict(list)
-    for case in sorted({case for column in columns for case, r in column.cases.items() if is_failure(r)}):
-        ran = {n: r for n, c in enumerate(columns) if (r := c.cases.get(case)) and r.verdict != "skipped"}
-        failing = tuple(number for number, record in ran.items() if is_failure(record))
-        if 0 < len(failing) < len(ran):
-            found[failing].append(ran[failing[0]])
+    labels = {column.title: _label(column, columns) for column in columns}
+    results: dict[str, dict[int, CaseRecord]] = defaultdict(dict)
+    for number, column in enumerate(columns):
+        for case, record in column.cases.items():
+            if record.verdict != "skipped" and not is_torchs(record):
+                results[case][number] = record
+    found: dict[tuple[object, tuple[int, ...]], list[CaseRecord]] = defaultdict(list)
+    for ran in results.values():
+        for test in (is_failure, _is_refused):
+            if 0 < len(numbers := tuple(n for n, record in ran.items() if test(record))) < len(ran):
+                found[test, numbers].append(ran[numbers[0]])
     differences = [
         Difference(
-            [columns[number] for number in failing],
-            listing([labels[columns[number].title] for number in failing], limit=12),
+            [columns[number] for number in numbers],
+            listing([labels[columns[number].title] for number in numbers], limit=12),
             sorted(cases, key=lambda record: (gravity(record), smallness(record))),
         )
-        for failing, cases in found.items()
+        for (_, numbers), cases in found.items()
     ]
-    differences.sort(key=lambda each: (list(STATES).index(each.state), -len(each.cases)))
-    return Sweep(backend, columns, shared[0] if shared else "", labels, differences)
+    differences.sort(key=lambda each: (list(STATES).index(each.state), -len(each.cases), each.where))
+    compared = sum(len(ran) > 1 for ran in results.values())
+    return Sweep(backend, columns, shared[0] if shared else "", labels, differences, compared)
+
+
+def _is_refused(record: CaseRecord) -> bool:
+    return state_of(record) == "unsupported"
+
+
+def _label(column: Column, columns: list[Column]) -> str:
+    several = len({each.build.implementation for each in columns}) > 1
+    parts = column.build.variant, column.build.implementation * several
+    return one_line(", ".join(filter(None, parts)) or "its defaults")

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from functools import partial
 
 from reports.reading.files import Run
 from reports.records import Backend, CaseRecord, Library, SoakRecord
@@ -14,6 +15,7 @@ from reports.text import listing, natural, one_line
 
 #: Shards that name no job belong to one run only if they started this close together.
 SHARD_WINDOW = timedelta(hours=6)
+SHARED = "with shared GPUs"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Build:
     settings: str
     hardware: str
     implementation: str
+    #: Such as the version of NCCL. The driver belongs to the host, and is left out like it.
+    details: tuple[tuple[str, str], ...]
+    #: Ranks that share a GPU talk over another transport than ranks that have one each.
+    shared: bool
     #: A soak and a conformance run have no case in common, so they never share a column.
     soak: bool
 
@@ -85,7 +91,7 @@ class Column:
 
     @property
     def details(self) -> str:
-        return details_of(self.loaded[0])
+        return ", ".join(filter(None, (details_of(self.loaded[0]), SHARED * self.build.shared)))
 
     @property
     def profile(self) -> str:
@@ -140,9 +146,9 @@ def build_of(run: Run, backend: str) -> Build:
         version = versions.get(name, "")
     settings = " ".join(f"{key}={value}" for key, value in sorted(library.settings.items()))
     torch, label = versions.get("torch", ""), run.header.label
-    return Build(
-        backend, label, name, version, torch, settings, _hardware(run), library.implementation, run.is_soak
-    )
+    details = tuple(each for each in library.details.items() if each[0] != "driver")
+    about = _hardware(run), library.implementation, tuple(sorted(details)), _shares_gpus(run), run.is_soak
+    return Build(backend, label, name, version, torch, settings, *about)
 
 
 def merge(runs: Sequence[Run]) -> list[Column]:
@@ -173,6 +179,8 @@ def titles(builds: Sequence[Build]) -> list[str]:
         lambda build: build.implementation and f"({build.implementation})",
         lambda build: build.version,
         lambda build: build.torch and f"on torch {build.torch}",
+        *(partial(_detail, name) for name in _detail_names(builds)),
+        lambda build: SHARED * build.shared,
         lambda build: build.hardware and f"on {build.hardware}",
         lambda build: build.settings,
     ]
@@ -188,6 +196,22 @@ def titles(builds: Sequence[Build]) -> list[str]:
     return [
         f"{name} #{index + 1}" if uses[name] > 1 or not name else name for index, name in enumerate(names)
     ]
+
+
+def _detail_names(builds: Sequence[Build]) -> list[str]:
+    """The one that is named like a backend comes first, so that NCCL's version is preferred to CUDA's."""
+    names = {name for build in builds for name, _ in build.details}
+    return sorted(names, key=lambda name: (not any(name in build.backend for build in builds), name))[:8]
+
+
+def _detail(name: str, build: Build) -> str:
+    value = dict(build.details).get(name)
+    return f"with {name} {value}" if value else ""
+
+
+def _shares_gpus(run: Run) -> bool:
+    options, accelerators = run.header.options, run.header.machine.get("accelerators")
+    return bool(options.get("share_devices") and accelerators and options.get("devices") != ["cpu"])
 
 
 def _declared(run: Run, backend: str) -> Backend:
