@@ -151,6 +151,9 @@ def _about_latencies(timed: list[Latencies]) -> str:
     text = "No latency was compared."
     if compared:
         text = f"Of the {plural(compared, 'latency', 'latencies')} compared, {slower or 'none'} got slower."
+    if unsettled := sum(len(each.unsettled) for each in timed):
+        text = text.removesuffix(".") + " beyond the noise."
+        text += f" {unsettled:,} rose within it; longer soaks can tell whether that is real."
     uncompared = sum(len(each.uncompared) for each in timed)
     return text + f" Not compared: {plural(uncompared, 'latency', 'latencies')}." * bool(uncompared)
 
@@ -179,11 +182,19 @@ def compare(
         # Which rounds a soak gets to is a matter of time, and some are run only after a failure.
         comparison = _comparison(before, after, failing | {NEW_FAILURE} if soak else failing, allow_known)
         if soak:
-            comparison = replace(comparison, latencies=compare_latencies(before, after, max_slowdown))
+            latencies = compare_latencies(before, after, max_slowdown)
+            tally = f"{plural(latencies.compared, 'latency', 'latencies')} measured on both sides."
+            comparison = replace(comparison, tally=tally, latencies=latencies)
+            warnings += _suspects(after)
         comparisons.append(comparison)
         if before and after:
             warnings += _caveats(before, after)
     return Diff(warnings, comparisons, gaps)
+
+
+def _suspects(column: Column | None) -> list[str]:
+    lines = [line for world in column.nights[-1].soaks for line in world.suspects] if column else []
+    return [f"New results: suspect: {one_line(line, 1000)}" for line in lines[:20]]
 
 
 def _ran(record: CaseRecord | None) -> bool:

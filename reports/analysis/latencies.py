@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 
 from reports.analysis.soaks import latency, size
+from reports.analysis.vocabulary import word
 from reports.reading.columns import Column
 from reports.records import SoakSeries
 from reports.text import one_line, plural
 
 #: By how many percent a median may grow.
 MAX_SLOWDOWN = 25.0
-#: With this many calls on both sides, two medians differ even if the old calls' slowest were slower still.
-ENOUGH_CALLS = 100
+#: Calls run in rounds of up to 32, and one hiccup can slow a whole round.
+_ENOUGH_CALLS = 64
+#: Two like soaks of 8 parts each fall apart into a quick and a slow one by chance once in 12,870 times.
+_ENOUGH_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Latencies:
 
     slower: list[str]
     faster: list[str]
+    #: Grown by more than is allowed, but by no more than chance may explain.
+    unsettled: list[str]
     #: Each with the reason.
     uncompared: list[str]
     compared: int
@@ -28,6 +33,7 @@ class Latencies:
         """Each with its heading, and whether it fails the diff."""
         every = (
             ("Slower", True, self.slower),
+            ("Higher, but within the noise", False, self.unsettled),
             ("Faster", False, self.faster),
             ("Latencies not compared", False, self.uncompared),
         )
@@ -37,21 +43,19 @@ class Latencies:
 def compare_latencies(old: Column | None, new: Column | None, max_slowdown: float) -> Latencies:
     before, after = _series(old), _series(new)
     factor = 1 + max_slowdown / 100
-    slower, faster, unsettled, compared = [], [], [], 0
-    for key in sorted(before.keys() & after.keys(), key=lambda key: before[key].median / after[key].median):
+    slower: list[str] = []
+    faster, unsettled = [], []
+    common = [key for key in before if key in after]
+    for key in sorted(common, key=lambda key: before[key].median / after[key].median):
         was, now = before[key], after[key]
-        ratio, enough = now.median / was.median, min(was.calls, now.calls) >= ENOUGH_CALLS
+        ratio = now.median / was.median
         line = (
             f"{_name(key, now)}: median {latency(was.median)} → {latency(now.median)} ({ratio - 1:+.0%}); "
             f"old p99 {latency(was.p99)}; {was.calls:,} and {plural(now.calls, 'call')}"
         )
-        if ratio > factor and not (enough or now.median > was.p99):
-            unsettled.append(f"{line}, too few to tell")
-            continue
-        compared += 1
         if ratio > factor:
-            slower.append(line)
-        elif ratio * factor < 1 and (enough or was.median > now.p99):
+            (slower if _beyond_noise(was, now) else unsettled).append(line)
+        elif ratio * factor < 1 and _beyond_noise(now, was):
             faster.append(line)
     lone = [
         f"{_name(key, series)}: timed only in the {side} soak"
@@ -59,7 +63,18 @@ def compare_latencies(old: Column | None, new: Column | None, max_slowdown: floa
         for key, series in own.items()
         if key not in other
     ]
-    return Latencies(slower, faster[::-1], unsettled + lone, compared)
+    return Latencies(slower, faster[::-1], unsettled, lone, len(common))
+
+
+def _beyond_noise(quick: SoakSeries, slow: SoakSeries) -> bool:
+    """On a busy machine the medians of two healthy soaks differ severalfold, so they alone prove nothing."""
+    if min(quick.calls, slow.calls) >= _ENOUGH_CALLS and slow.median > quick.p99:
+        return True
+    low, high = (sorted(mean for _, mean, _ in each.over_time) for each in (quick, slow))
+    if min(len(low), len(high)) < _ENOUGH_PARTS:
+        return False
+    # A tenth of the parts on each side may overlap, as after a slow start.
+    return high[len(high) // 10] > low[-1 - len(low) // 10]
 
 
 def _series(column: Column | None) -> dict[tuple[int, str], SoakSeries]:
@@ -69,4 +84,5 @@ def _series(column: Column | None) -> dict[tuple[int, str], SoakSeries]:
 
 
 def _name(key: tuple[int, str], series: SoakSeries) -> str:
-    return f"{one_line(key[1])} ({size(series.bytes)})"
+    call = one_line(f"{series.op} {word('operator', series.operator)} {series.dtype}", 80)
+    return f"{call}, {size(series.bytes)}, {plural(key[0], 'rank')}"

@@ -157,13 +157,17 @@ def by_call(world: SoakRecord) -> dict[str, list[SoakSeries]]:
     return dict(found)
 
 
+def series_rows(world: SoakRecord) -> list[tuple[str, SoakSeries]]:
+    return [(name, each) for name, own in by_call(world).items() for each in own]
+
+
 SERIES_HEADINGS = ("size", "calls", "wrong", "median", "p99", "worst", "algbw", "busbw")
 
 
 def series_cells(series: SoakSeries) -> list[str]:
-    """Under `SERIES_HEADINGS`. Bandwidths are in GB/s, as nccl-tests prints them."""
+    """Under `SERIES_HEADINGS`."""
     figures = [latency(each) for each in (series.median, series.p99, series.worst)]
-    figures += [_digits(each / 1e9) for each in (series.algorithm_bandwidth, series.bus_bandwidth)]
+    figures += [bandwidth(each) for each in (series.algorithm_bandwidth, series.bus_bandwidth)]
     timed = figures if series.calls else ["-"] * len(figures)
     return [size(series.bytes), f"{series.calls:,}", f"{series.wrong:,}", *timed]
 

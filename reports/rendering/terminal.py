@@ -15,7 +15,7 @@ from reports.analysis.changes import Comparison, Diff
 from reports.analysis.frames import Matrix, matrix
 from reports.analysis.history import repeats_summary
 from reports.analysis.model import Assessment, Report, assess
-from reports.analysis.soaks import SERIES_HEADINGS, Soak, by_call, series_cells, world_counts, world_title
+from reports.analysis.soaks import SERIES_HEADINGS, Soak, series_cells, series_rows, world_counts, world_title
 from reports.analysis.sweeps import Sweep
 from reports.reading.columns import Column
 from reports.reading.files import read_all
@@ -52,7 +52,8 @@ def summary(sources: Sequence[Path], *, width: int, colour: bool) -> str:
         parts += _backend(title, assessment, report.scenarios, width)
     for soak in report.soaks:
         parts += _soak(soak)
-    parts += [Text(), *(_notice(notice.text) for notice in report.notices)]
+    if report.notices:
+        parts += [Text(), *(_notice(notice.text) for notice in report.notices)]
     for title, assessment in shown:
         parts += _conclusion(title, assessment)
     for sweep in report.sweeps:
@@ -154,7 +155,7 @@ def _soak(soak: Soak) -> Iterator[RenderableType]:
 
 def _series(world: SoakRecord) -> Iterator[Text]:
     """A table whose rows are never folded or cut, since a cut figure would be a wrong one."""
-    series = [(name, each) for name, own in by_call(world).items() for each in own]
+    series = series_rows(world)
     if not series:
         return
     rows = [(["collective", *SERIES_HEADINGS], "bold")]
@@ -166,7 +167,7 @@ def _series(world: SoakRecord) -> Iterator[Text]:
         yield Text("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]), style)
     if rest := series[_MAX_SERIES:]:
         yield Text(f"… and {plural(len(rest), 'more row')} in the report")
-    yield Text("Algorithm (algbw) and bus bandwidth (busbw) are in GB/s, at the median.", "dim")
+    yield Text("algbw and busbw are algorithm and bus bandwidth, at the median latency.", "dim")
 
 
 def _soak_conclusion(soak: Soak) -> Iterator[RenderableType]:
