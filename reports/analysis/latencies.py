@@ -68,7 +68,11 @@ def compare_latencies(old: Column | None, new: Column | None, max_slowdown: floa
 
 def _beyond_noise(quick: SoakSeries, slow: SoakSeries) -> bool:
     """On a busy machine the medians of two healthy soaks differ severalfold, so they alone prove nothing."""
-    if min(quick.calls, slow.calls) >= _ENOUGH_CALLS and slow.median > quick.p99:
+    calls = min(quick.calls, slow.calls)
+    if calls >= _ENOUGH_CALLS and slow.median > quick.p99:
+        return True
+    # The largest sizes get few calls, and so does a soak that has become very slow.
+    if calls >= 3 and slow.median > 10 * quick.worst:
         return True
     low, high = (sorted(mean for _, mean, _ in each.over_time) for each in (quick, slow))
     if min(len(low), len(high)) < _ENOUGH_PARTS:

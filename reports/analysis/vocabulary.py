@@ -108,6 +108,10 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
             "overlapping": "ranks that overlap another",
             "nested": "ranks within another",
             "twins": "the same ranks as another",
+            "split": "ranks split off another",
+            "shrunk": "the ranks left after a shrink",
+            "same": "the same ranks each time",
+            "varied": "other ranks each time",
         },
     ),
     "addressing": (
@@ -181,20 +185,57 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
     "scenario": ("the {} scenario", {"user": "user's own"}),
     "name": ("your scenario {}", {}),
     "wait": (
-        "waiting {}",
+        "handles that are {}",
         {
-            "wait": "once",
-            "poll": "by polling",
-            "future": "on a future",
-            "callback": "by a callback",
-            "forward": "in order",
-            "backward": "in reverse order",
-            "shuffled": "in random order",
+            "wait": "waited for once",
+            "twice": "waited for twice",
+            "poll": "polled",
+            "future": "waited for as futures",
+            "callback": "given a callback",
+            "timeout": "waited for with a timeout",
+            "forward": "waited for in order",
+            "backward": "waited for in reverse order",
+            "shuffled": "waited for in random order",
+            "impatient": "waited for with too short a timeout",
+            "destroyed": "pending when their group is destroyed",
+            "aborted": "pending when their group is aborted",
+            "failing": "waited for after a rank has died",
         },
     ),
     "count": ("{} calls", {}),
-    "sizes": ("calls of {} size", {"same": "one", "varied": "varied"}),
-    "changing": ("a {} that changes between calls", {}),
+    "sizes": (
+        "calls of {}",
+        {"same": "one size", **{name: f"{name} sizes" for name in ("varied", "large", "falling", "rising")}},
+    ),
+    "changing": (
+        "a {} that changes between calls",
+        {"width": "dtype's width", "halves": "16-bit float type", "kind": "32-bit type", "count": "length"},
+    ),
+    "reuse": (
+        "buffers that are {}",
+        {
+            "same": "used again",
+            "new_in": "replaced as one rank's input",
+            "new_out": "replaced as one rank's output",
+            "address": "replaced at the same address",
+            "retyped": "used with another dtype",
+            "rerooted": "used with another root",
+        },
+    ),
+    "chain": ("the {} chain of calls", {}),
+    "late": ("the {} coming late", {"first": "first rank", "last": "last rank"}),
+    "made": ("a sub-group made by {}", {"new": "new_group", "split": "splitting", "shrunk": "shrinking"}),
+    "join": (
+        "calls coalesced {}",
+        {
+            "block": "in a block",
+            "fused": "into one",
+            "functional": "by the functional API",
+            "listed": "as lists",
+        },
+    ),
+    "trial": ("the {} trial", {}),
+    "depth": ("a {} search", {}),
     "threads": ("calls from {}", {"another": "another thread", "concurrent": "several threads at once"}),
     "misuse": ("ranks that disagree on the {}", {}),
     "fault": (
@@ -238,7 +279,15 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
     "style": ("recovery by {}", {"recreate": "recreating the world", "reconfigure": "reconfiguring"}),
     "recovery": (
         "a new world that is {}",
-        {"same": "the same", "replaced": "refilled", "permuted": "reordered"},
+        {
+            "same": "the same",
+            "replaced": "refilled",
+            "permuted": "reordered",
+            "newcomer": "joined by a new last rank",
+            "leader": "led by a new rank 0",
+            "reused": "given an old id",
+            "missing": "missing a rank",
+        },
     ),
 }
 
@@ -268,7 +317,7 @@ def word(axis: str, value: str) -> str:
     if axis in ("source", "target") and _PLACEMENTS.fullmatch(value):
         named = [_PLACED.get(each) or f"Shard({each[1:]})" for each in value.split(".")]
         return f"[{', '.join(named)}]" if len(named) > 1 else named[0]
-    if axis == "size":
+    if axis in ("size", "sizes"):
         if found := _BYTES.fullmatch(value):
             near = {None: "", "_less": "just under ", "_more": "just over "}[found[3]]
             return near + ("1 byte" if found[1] + found[2] == "1b" else f"{found[1]} {_UNITS[found[2]]}")
