@@ -92,7 +92,7 @@ def diff(
     Example: collconf diff last-night/ tonight/ --markdown changes.md
 
     Exits with 1 if a case that did not fail now fails, if a call that worked is now refused, if a soak has
-    become slower, or if the new results are empty or were cut short.
+    become slower or names a new suspect, or if the new results are empty or were cut short.
     """
     from reports.analysis.changes import compare
     from reports.analysis.latencies import MAX_SLOWDOWN

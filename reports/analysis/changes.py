@@ -103,7 +103,7 @@ class Diff:
 
     @property
     def slower(self) -> int:
-        return sum(len(each.latencies.slower) for each in self.comparisons if each.latencies)
+        return sum(each.latencies.worse for each in self.comparisons if each.latencies)
 
     @property
     def fails(self) -> bool:
@@ -135,9 +135,7 @@ class Diff:
         if timed:
             parts.append(_about_latencies(timed))
         worse = [
-            each
-            for each in self.comparisons
-            if each.regressions or (each.latencies and each.latencies.slower)
+            each for each in self.comparisons if each.regressions or (each.latencies and each.latencies.worse)
         ]
         if 0 < len(worse) < len(self.comparisons) and (
             names := [each.new.title for each in worse if each.new]
@@ -148,12 +146,18 @@ class Diff:
 
 def _about_latencies(timed: list[Latencies]) -> str:
     compared, slower = sum(each.compared for each in timed), sum(len(each.slower) for each in timed)
-    text = "No latency was compared."
+    unsettled, suspects = (
+        sum(len(each.unsettled) for each in timed),
+        sum(len(each.suspects) for each in timed),
+    )
+    text = f"The new soak names {plural(suspects, 'new suspect')}. " * bool(suspects)
     if compared:
-        text = f"Of the {plural(compared, 'latency', 'latencies')} compared, {slower or 'none'} got slower."
-    if unsettled := sum(len(each.unsettled) for each in timed):
-        text = text.removesuffix(".") + " beyond the noise."
-        text += f" {unsettled:,} rose within it; longer soaks can tell whether that is real."
+        text += f"{plural(compared, 'latency', 'latencies')} compared: {slower or 'none'} got {'clearly ' * bool(unsettled)}slower"
+        text += (
+            f", and {unsettled:,} rose within the noise, which longer soaks can settle." if unsettled else "."
+        )
+    else:
+        text += "No latency was compared."
     uncompared = sum(len(each.uncompared) for each in timed)
     return text + f" Not compared: {plural(uncompared, 'latency', 'latencies')}." * bool(uncompared)
 
@@ -185,16 +189,10 @@ def compare(
             latencies = compare_latencies(before, after, max_slowdown)
             tally = f"{plural(latencies.compared, 'latency', 'latencies')} measured on both sides."
             comparison = replace(comparison, tally=tally, latencies=latencies)
-            warnings += _suspects(after)
         comparisons.append(comparison)
         if before and after:
             warnings += _caveats(before, after)
     return Diff(warnings, comparisons, gaps)
-
-
-def _suspects(column: Column | None) -> list[str]:
-    lines = [line for world in column.nights[-1].soaks for line in world.suspects] if column else []
-    return [f"New results: suspect: {one_line(line, 1000)}" for line in lines[:20]]
 
 
 def _ran(record: CaseRecord | None) -> bool:

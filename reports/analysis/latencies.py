@@ -27,11 +27,18 @@ class Latencies:
     #: Each with the reason.
     uncompared: list[str]
     compared: int
+    #: The new soak's lines about ranks, hosts and links that the old one did not name.
+    suspects: list[str]
+
+    @property
+    def worse(self) -> int:
+        return len(self.slower) + len(self.suspects)
 
     @property
     def sections(self) -> list[tuple[str, bool, list[str]]]:
         """Each with its heading, and whether it fails the diff."""
         every = (
+            ("New suspects", True, self.suspects),
             ("Slower", True, self.slower),
             ("Higher, but within the noise", False, self.unsettled),
             ("Faster", False, self.faster),
@@ -63,7 +70,16 @@ def compare_latencies(old: Column | None, new: Column | None, max_slowdown: floa
         for key, series in own.items()
         if key not in other
     ]
-    return Latencies(slower, faster[::-1], unsettled, lone, len(common))
+    return Latencies(slower, faster[::-1], unsettled, lone, len(common), _new_suspects(old, new))
+
+
+def _new_suspects(old: Column | None, new: Column | None) -> list[str]:
+    """A suspect is slow beside its peers in the same soak, which shows where noise hides the medians' change."""
+    if not (old and new and old.build.soak):
+        return []
+    before, after = ([line for w in each.nights[-1].soaks for line in w.suspects] for each in (old, new))
+    named = {line.partition(": ")[0] for line in before}
+    return [f"suspect: {one_line(line, 1000)}" for line in after if line.partition(": ")[0] not in named]
 
 
 def _beyond_noise(quick: SoakSeries, slow: SoakSeries) -> bool:

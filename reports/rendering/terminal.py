@@ -289,7 +289,10 @@ def _evidence(
     column: Column, record: CaseRecord, indent: str, repeats: str = "", lines: int = 8
 ) -> Iterator[Text]:
     yield Text(f"{indent}{one_line(record.case)} on {one_line(record.backend)}: {outcome(record)}")
-    said = [*excerpt(record.message, lines).split("\n"), _flipped(record), repeats]
+    message = excerpt(record.message, lines)
+    # A soak's message ends with the host and the flipped bits, which the excerpt may have cut off.
+    flipped = _flipped(record) if column.build.soak and "flipped bits" not in message else ""
+    said = [*message.split("\n"), flipped, repeats]
     said.append("replay: " + printable(column.replay(record)[:4000]).replace("\n", r"\n"))
     for line in filter(None, said):
         yield Text(f"{indent}  {line}")
