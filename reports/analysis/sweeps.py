@@ -13,6 +13,13 @@ from reports.records import CaseRecord
 from reports.states import STATES, gravity, is_failure, is_torchs, state_of
 from reports.text import listing, one_line, plural
 
+#: Said of one case, and of several.
+_VERBS = {
+    "failed": ("fails", "fail"),
+    "refused": ("is refused", "are refused"),
+    "unexpected": ("fails everywhere, but unexpectedly", "fail everywhere, but unexpectedly"),
+}
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -23,6 +30,8 @@ class Difference:
     where: str
     #: As they ended in the first of `columns`; the gravest first, and then the smallest.
     cases: list[CaseRecord]
+    #: One of `_VERBS`.
+    how: str
 
     @property
     def state(self) -> str:
@@ -33,7 +42,7 @@ class Difference:
     def what(self) -> str:
         """`12 cases of allreduce fail`."""
         ops = one_line(listing(ordered("op", map(call_of, self.cases)), limit=5), 120)
-        verbs = ("fails", "fail") if is_failure(self.cases[0]) else ("is refused", "are refused")
+        verbs = _VERBS[self.how]
         return f"{plural(len(self.cases), 'case')} of {ops} {verbs[len(self.cases) > 1]}"
 
 
@@ -82,26 +91,31 @@ def _sweep(backend: str, columns: list[Column]) -> Sweep:
         for case, record in column.cases.items():
             if record.verdict != "skipped" and not is_torchs(record):
                 results[case][number] = record
-    found: dict[tuple[object, tuple[int, ...]], list[CaseRecord]] = defaultdict(list)
+    found: dict[tuple[str, tuple[int, ...]], list[CaseRecord]] = defaultdict(list)
     for ran in results.values():
-        for test in (is_failure, _is_refused):
-            if 0 < len(numbers := tuple(n for n, record in ran.items() if test(record))) < len(ran):
-                found[test, numbers].append(ran[numbers[0]])
+        for how, numbers in _ways(ran).items():
+            if 0 < len(numbers) < len(ran):
+                found[how, numbers].append(ran[numbers[0]])
     differences = [
         Difference(
             [columns[number] for number in numbers],
             listing([labels[columns[number].title] for number in numbers], limit=12),
             sorted(cases, key=lambda record: (gravity(record), smallness(record))),
+            how,
         )
-        for (_, numbers), cases in found.items()
+        for (how, numbers), cases in found.items()
     ]
     differences.sort(key=lambda each: (list(STATES).index(each.state), -len(each.cases), each.where))
     compared = sum(len(ran) > 1 for ran in results.values())
     return Sweep(backend, columns, shared[0] if shared else "", labels, differences, compared)
 
 
-def _is_refused(record: CaseRecord) -> bool:
-    return state_of(record) == "unsupported"
+def _ways(ran: dict[int, CaseRecord]) -> dict[str, tuple[int, ...]]:
+    """The columns in which one case ended in each way. A known failure may hide a new one in some of them."""
+    failed = tuple(number for number, record in ran.items() if is_failure(record))
+    if len(failed) == len(ran):
+        return {"unexpected": tuple(number for number in failed if ran[number].unexpected)}
+    return {"failed": failed, "refused": tuple(n for n, r in ran.items() if state_of(r) == "unsupported")}
 
 
 def _label(column: Column, columns: list[Column]) -> str:
