@@ -152,10 +152,9 @@ def _about_latencies(timed: list[Latencies]) -> str:
     )
     text = f"The new soak names {plural(suspects, 'new suspect')}. " * bool(suspects)
     if compared:
-        text += f"{plural(compared, 'latency', 'latencies')} compared: {slower or 'none'} got {'clearly ' * bool(unsettled)}slower"
-        text += (
-            f", and {unsettled:,} rose within the noise, which longer soaks can settle." if unsettled else "."
-        )
+        text += f"{plural(compared, 'latency', 'latencies')} compared: {slower or 'none'} got "
+        noise = f"clearly slower, and {unsettled:,} rose within the noise. Longer soaks can tell more."
+        text += noise if unsettled else "slower."
     else:
         text += "No latency was compared."
     uncompared = sum(len(each.uncompared) for each in timed)

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from os.path import commonprefix
 
 from reports.analysis.axes import call_of, ordered
 from reports.analysis.grouping import smallness
@@ -84,7 +83,6 @@ def sweeps(columns: Sequence[Column]) -> list[Sweep]:
 
 
 def _sweep(backend: str, columns: list[Column]) -> Sweep:
-    shared = re.match(r".*(?:[(=]|, )", commonprefix([column.title for column in columns]))
     labels = {column.title: _label(column, columns) for column in columns}
     results: dict[str, dict[int, CaseRecord]] = defaultdict(dict)
     for number, column in enumerate(columns):
@@ -107,7 +105,14 @@ def _sweep(backend: str, columns: list[Column]) -> Sweep:
     ]
     differences.sort(key=lambda each: (list(STATES).index(each.state), -len(each.cases), each.where))
     compared = sum(len(ran) > 1 for ran in results.values())
-    return Sweep(backend, columns, shared[0] if shared else "", labels, differences, compared)
+    return Sweep(
+        backend, columns, _prefix([column.title for column in columns]), labels, differences, compared
+    )
+
+
+def _prefix(titles: list[str]) -> str:
+    starts = (titles[0][: found.end()] for found in re.finditer("[(=]|, ", titles[0]))
+    return max((start for start in starts if all(t.startswith(start) for t in titles)), key=len, default="")
 
 
 def _ways(ran: dict[int, CaseRecord]) -> dict[str, tuple[int, ...]]:

@@ -42,7 +42,7 @@ class Run:
 
     @property
     def is_soak(self) -> bool:
-        return self.header.options.get("profile") == "soak"
+        return bool(self.soaks) or self.header.options.get("profile") == "soak"
 
 
 class _NotJson(Exception):

@@ -94,7 +94,7 @@ def soak_plots(world: SoakRecord) -> list[Plot]:
             "As a multiple of each size's median. A step or a drift shows here.",
             {name: _relative(own) for name, own in timed.items()},
             time,
-            _Scale(lambda ratio: f"{ratio:.4g}×", 2),
+            _Scale(lambda ratio: f"{ratio:.4g}\N{MULTIPLICATION SIGN}", 2),
         ),
     )
     return [plot for plot in plots if plot]

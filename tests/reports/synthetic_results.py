@@ -16,6 +16,9 @@ from reports.records import (
     Mismatch,
     RankEvidence,
     RunRecord,
+    SoakPair,
+    SoakRecord,
+    SoakSeries,
 )
 
 REDUCTIONS = ("allreduce", "reduce", "reduce_scatter")
@@ -47,8 +50,8 @@ def case(name="allreduce/sum-float32/cpu/w2", verdict="pass", **fields):
     return CaseRecord(case=name, verdict=verdict, **defaults | fields)
 
 
-def header(records, version="2.13.0", settings=None, **fields):
-    library = Library("torch", version, f"/site-packages/torch-{version}", settings or {})
+def header(records, version="2.13.0", settings=None, library=None, **fields):
+    library = library or Library("torch", version, f"/site-packages/torch-{version}", settings or {})
     defaults = {
         "started": "2026-03-01T02:00:00Z",
         "versions": {"collconf": "0.1.0", "python": "3.11.7", "torch": version},
@@ -192,3 +195,64 @@ def hostile_results(directory):
         "clauses": [Clause(text, text, text, True)],
     }
     return write(directory / "old.jsonl", before, **run), write(directory / "new.jsonl", after, **run)
+
+
+def workload(name, verdict="pass", variant="plain", backend="gloo", **fields):
+    axes = {"op": "workload", "scenario": "train", "workload": name, "variant": variant}
+    record = case(f"train/{name}-{variant}/cpu/w2", backend=backend, topic="workloads", axes=axes)
+    if verdict == "fail":
+        return failed(record, fields.pop("clause", "workloads.values"), **fields)
+    return replace(record, verdict=verdict, **fields)
+
+
+def torchs_fault(variant="uneven", known=True, **fields):
+    return workload("dtensor", "fail", variant, clause="torch.workloads", known=known, **fields)
+
+
+def own_scenario(name, **fields):
+    axes = {"op": "allreduce", "scenario": "user", "name": name}
+    return case(f"user/{name}/cpu/w2", topic="user", axes=axes, **fields)
+
+
+def series(op="allreduce", size=1024, median=1e-3, p99=None, calls=640, means=None, wrong=0):
+    """`means` are the latencies over time; by default ten, all at the median."""
+    name, p99 = f"soak/{op}-{size}b/cpu/w4", p99 or 1.5 * median
+    points = [(number + 0.5, mean, 2 * mean) for number, mean in enumerate(means or [median] * 10)]
+    figures = median, p99, 2 * p99, size / median, 1.5 * size / median
+    return SoakSeries(name, op, "float32", "sum" * (op == "allreduce"), size, calls, wrong, *figures, points)
+
+
+def write_soak(path, timed, failures=(), backend="gloo", end="finished", started="2026-03-01", **fields):
+    """A soak on four ranks of two hosts, in which the pair of ranks 1 and 3 is slow."""
+    pairs = [
+        SoakPair(pair, "allreduce", 1024, 64, 0, 0.012 if pair == (1, 3) else 0.001)
+        for pair in itertools.combinations(range(4), 2)
+    ]
+    defaults = {"hosts": list("aabb"), "calls": sum(each.calls for each in timed), "pairs": pairs}
+    summary = SoakRecord(backend, "cpu", 4, 10.0, series=timed, **defaults | fields)
+    rounds = {each.case: case(each.case, backend=backend, op=each.op, topic="soak") for each in timed}
+    records = list((rounds | {record.case: record for record in failures}).values())
+    run = header(records, planned=0, started=f"{started}T02:00:00Z")
+    path.write_bytes(msgspec.json.Encoder().encode_lines([run, *records, summary, EndRecord(end)]))
+    return path
+
+
+def hostile_additions(directory):
+    """Two soaks, and a sweep with a workload and a user's scenario, whose every text tries to be markup."""
+    text = HOSTILE
+    lines = {name: [text] for name in ("hosts", "suspects", "remarks", "too_slow")}
+    lines["pairs"] = [SoakPair((0, 1), text, 8, 64, 0, 0.001)]
+    quick, slow = (replace(series(text, median=median), dtype=text, operator=text) for median in (1e-3, 1))
+    swept = [
+        record
+        for value, verdict in ((text, "unsupported"), ("b", "pass"))
+        for record in (
+            workload(text, verdict, backend=f"{text} (A={value})", message=text),
+            own_scenario(text, backend=f"{text} (A={value})"),
+        )
+    ]
+    return (
+        write_soak(directory / "old-soak", [quick], backend=text, started="2026-02-28"),
+        write_soak(directory / "new-soak", [slow], backend=text, **lines),
+        write(directory / "sweep", swept, library=Library(text, text, text, {}, text, {text: text})),
+    )

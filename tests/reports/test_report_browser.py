@@ -5,7 +5,21 @@ import shutil
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
-from synthetic_results import HOSTILE, case, failed, faulty_suite, hostile_results, passing_suite, write
+from synthetic_results import (
+    HOSTILE,
+    case,
+    failed,
+    faulty_suite,
+    hostile_additions,
+    hostile_results,
+    own_scenario,
+    passing_suite,
+    series,
+    torchs_fault,
+    workload,
+    write,
+    write_soak,
+)
 
 from reports.commands import diff
 from reports.rendering.publish import publish
@@ -379,3 +393,99 @@ def test_backend_text_stays_text(page, tmp_path):
     page.goto((tmp_path / "diff.html").as_uri())
     expect(page.locator("main")).to_contain_text("<img src=x")
     assert page.locator("img, script").count() == 0
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """A sweep of two values with workloads and a user's scenario, and a soak that names a link."""
+    directory = tmp_path_factory.mktemp("mixed")
+    lacks = "FSDP2 needs single-tensor reduce_scatter with AVG, which this backend refuses"
+    both = [case(), own_scenario("step"), workload("dtensor"), torchs_fault(known=False)]
+    columns = {
+        "ring": [*both, workload("ddp"), workload("fsdp2"), workload("hsdp")],
+        "tree": [*both, workload("ddp", "fail"), workload("fsdp2", "unsupported", message=lacks)],
+    }
+    records = [replace(r, backend=f"gloo (ALGO={name})") for name, own in columns.items() for r in own]
+    timed = [
+        series(op, 2**n, 1e-4 + 2**n / 1e9) for op in ("allreduce", "broadcast") for n in range(3, 28, 3)
+    ]
+    soak = write_soak(directory / "soak", timed, suspects=["link 1-3: 12 times slower than the median pair"])
+    return publish([write(directory / "sweep", records), soak], directory).as_uri()
+
+
+def test_support_opens_with_the_workloads_and_leads_to_their_evidence(page, mixed):
+    visit(page, f"{mixed}#view=support")
+    expect(page.locator("h2:visible").first).to_have_text("Will my training run?")
+    expect(page.locator(".workloads thead th")).to_have_text(
+        ["Workload", "gloo (ALGO=ring)", "gloo (ALGO=tree)"]
+    )
+    rows = page.locator(".workloads tbody tr")
+    expect(rows.locator("th")).to_have_text(["DTensor", "DDP", "FSDP2", "HSDP"])
+    tree = rows.locator("td:last-child")
+    expect(tree).to_contain_text(["torch's own", "gives wrong results", "cannot run", "not tried"])
+    expect(tree.nth(2)).to_contain_text("needs single-tensor reduce_scatter with AVG")
+    tree.get_by_text("gives wrong results").click()
+    expect(page.locator("#case article").first).to_contain_text("workloads.values")
+
+
+def test_a_fault_of_torchs_never_looks_like_the_backends(page, mixed):
+    visit(page, mixed)
+    ring = page.locator(".headlines tbody tr").first
+    expect(ring.locator(".count.unexpected, .count.known")).to_have_count(0)
+    ring.locator(".count.torch").click()
+    expect(listed(page)).to_have_text("1 case")
+    expect(page.locator("#cases .chip")).to_contain_text(["torch's fault", "torch's fault", "not run"])
+    visit(page, f"{mixed}#view=matrix")
+    expect(cell(page, "train on gloo (ALGO=ring)")).to_have_attribute(
+        "aria-label", "train on gloo (ALGO=ring): 1 torch's fault, 4 pass"
+    )
+    visit(page, f"{mixed}#view=cases&unexpected=1")
+    expect(listed(page)).to_have_text("2 cases")
+
+
+def test_a_sweeps_difference_and_a_users_scenario_lead_to_their_cases(page, mixed):
+    visit(page, mixed)
+    difference = page.locator(".differences li").first
+    expect(difference).to_contain_text("1 case of DDP fails only with ALGO=tree")
+    difference.get_by_role("link").click()
+    expect(page.locator("#case article h3").first).to_contain_text("fail gloo (ALGO=tree)")
+    visit(page, f"{mixed}#view=matrix")
+    cell(page, "user/step on gloo (ALGO=ring)").click()
+    expect(page.locator("#cases tbody th")).to_have_text(["user/step/cpu/w2"])
+
+
+def test_a_soak_shows_its_suspect_its_plots_and_its_pairs(page, mixed):
+    visit(page, mixed)
+    page.get_by_role("link", name="Soak of gloo").click()
+    expect(page.locator(".suspect")).to_have_text("suspect: link 1-3: 12 times slower than the median pair")
+    bandwidth, *over_time = page.locator("#soak svg.chart:visible").all()
+    heights = (
+        bandwidth.locator("g").first.locator("circle").evaluate_all("all => all.map(c => c.cy.baseVal.value)")
+    )
+    assert len(heights) == 9 and heights == sorted(heights, reverse=True) and heights[0] > heights[-1]
+    assert [plot.locator("circle").count() for plot in over_time] == [20, 20]
+    expect(page.locator(".pairs .advisory")).to_have_text(["! 12 ms"] * 2)
+    expect(page.locator(".pairs tbody tr").nth(1).locator("td").nth(3)).to_have_text("! 12 ms")
+    expect(page.locator(".series tbody tr")).to_have_count(18)
+
+
+def test_a_soak_alone_opens_at_its_own_view(page, tmp_path):
+    nobody = "the evidence singles out no rank, host or link"
+    visit(page, publish([write_soak(tmp_path / "soak", [series()], remarks=[nobody])], tmp_path).as_uri())
+    expect(page.locator("nav [aria-current]")).to_have_text("Soak")
+    expect(page.locator(".verdict:visible")).to_contain_text(nobody, ignore_case=True)
+
+
+@pytest.mark.parametrize("view", ["overview", "soak", "support", "matrix"])
+def test_soaks_sweeps_and_workloads_fit_a_phone(page, mixed, view):
+    page.set_viewport_size({"width": 360, "height": 740})
+    visit(page, f"{mixed}#view={view}")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_text_in_soaks_sweeps_and_workloads_stays_text(page, tmp_path):
+    address = publish(hostile_additions(tmp_path), tmp_path).as_uri()
+    for view in ("overview", "soak", "support", "matrix", "cases", "runs"):
+        visit(page, f"{address}#view={view}")
+        assert "<img src=x onerror=" in page.locator("main").inner_text()
+        assert (page.locator("img").count(), page.title()) == (0, "Collective conformance")
