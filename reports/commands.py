@@ -70,7 +70,11 @@ def report(results: tuple[Path, ...], directory: Path) -> None:
     "--missing-ok", is_flag=True, help="If OLD does not exist, as on a first night, say so and exit 0."
 )
 @click.option("--allow-known", is_flag=True, help="A case that has become a known failure is no regression.")
-@click.option("--strict", is_flag=True, help="Also exit 1 if a case disappeared or a new case fails.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Also exit 1 if a case disappeared, a new case fails, or torch has a new fault.",
+)
 @click.option(
     "--max-slowdown",
     metavar="PERCENT",

@@ -51,7 +51,8 @@ def compare_latencies(old: Column | None, new: Column | None, max_slowdown: floa
     before, after = _series(old), _series(new)
     factor = 1 + max_slowdown / 100
     slower: list[str] = []
-    faster, unsettled = [], []
+    faster: list[str] = []
+    unsettled: list[str] = []
     common = [key for key in before if key in after]
     for key in sorted(common, key=lambda key: before[key].median / after[key].median):
         was, now = before[key], after[key]

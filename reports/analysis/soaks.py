@@ -9,7 +9,7 @@ from statistics import median_low
 from reports.analysis.axes import ordered
 from reports.analysis.notices import is_whole
 from reports.analysis.vocabulary import word
-from reports.reading.columns import Column, Night
+from reports.reading.columns import Column, Night, titles
 from reports.records import CaseRecord, SoakPair, SoakRecord, SoakSeries
 from reports.states import gravity, is_failure
 from reports.text import listing, natural, one_line, plural
@@ -109,10 +109,10 @@ class PairMatrix:
 
 def soaks(columns: Sequence[Column]) -> list[Soak]:
     """All of them, the latest of each backend first: a later soak does not undo what an earlier one saw."""
+    own = [column for column in columns if column.build.soak]
     return [
-        Soak(f"{column.title}, {night.when}" if len(column.nights) > 1 else column.title, column, night)
-        for column in columns
-        if column.build.soak
+        Soak(f"{title}, {night.when}" if len(column.nights) > 1 else title, column, night)
+        for column, title in zip(own, titles([column.build for column in own]), strict=True)
         for night in reversed(column.nights)
     ]
 

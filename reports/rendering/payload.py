@@ -103,6 +103,8 @@ def _column(assessment: Assessment, position: dict[str, int]) -> dict[str, Any]:
     return {
         "title": column.title,
         "profile": column.profile,
+        "soak": column.build.soak,
+        "lacks": any(assessment.counts[name] for name in ("unsupported", "skipped", "absent")),
         "wrong": assessment.conclusion.wrong if assessment.conclusion.is_wrong else "",
         "nights": {
             "values": [night.when for night in column.nights],

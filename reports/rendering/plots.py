@@ -77,21 +77,21 @@ def soak_plots(world: SoakRecord) -> list[Plot]:
     plots = (
         _plot(
             "Bus bandwidth against size",
-            "At the median latency.",
+            "At the median latency, on logarithmic scales.",
             {name: [(each.bytes, each.bus_bandwidth) for each in own] for name, own in timed.items()},
             _Scale(size, 2),
             _Scale(bandwidth, 10),
         ),
         _plot(
             "Latency over time, at the smallest size",
-            "The mean in each part of the soak.",
+            "The mean in each part of the soak, on a logarithmic scale.",
             {name: [point[:2] for s in own[:1] for point in s.over_time] for name, own in timed.items()},
             time,
             _Scale(latency, 10),
         ),
         _plot(
             "Latency over time, at all sizes",
-            "As a multiple of each size's median. A step or a drift shows here.",
+            "The mean, as a multiple of each size's median. Look for a step or a drift.",
             {name: _relative(own) for name, own in timed.items()},
             time,
             _Scale(lambda ratio: f"{ratio:.4g}\N{MULTIPLICATION SIGN}", 2),

@@ -469,6 +469,15 @@ def test_a_soak_shows_its_suspect_its_plots_and_its_pairs(page, mixed):
     expect(page.locator(".series tbody tr")).to_have_count(18)
 
 
+def test_a_run_does_not_lack_the_rounds_of_a_soak_beside_it(page, mixed):
+    visit(page, mixed)
+    page.locator(".headlines .count.absent").click()
+    expect(listed(page)).to_have_text("1 case")
+    visit(page, f"{mixed}#view=matrix")
+    expect(page.locator("#matrix table").first.locator("thead th")).to_have_count(3)
+    expect(page.locator("#matrix .notice")).to_contain_text("cases that all backends ran")
+
+
 def test_a_soak_alone_opens_at_its_own_view(page, tmp_path):
     nobody = "the evidence singles out no rank, host or link"
     visit(page, publish([write_soak(tmp_path / "soak", [series()], remarks=[nobody])], tmp_path).as_uri())

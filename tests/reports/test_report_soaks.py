@@ -84,7 +84,7 @@ def test_a_soak_that_failed_or_was_cut_short_is_never_green(tmp_path, fields, wo
 
 def test_a_soak_takes_nothing_from_the_coverage_of_a_run_beside_it(tmp_path):
     terminal, _, _ = outputs(write(tmp_path / "run", [case()]), write_soak(tmp_path / "soak", [series()]))
-    assert "Is gloo right?" in terminal and "Soak of gloo" in terminal and "ran only" not in terminal
+    assert "Is gloo right?" in terminal and "Soak of gloo\n" in terminal and "ran only" not in terminal
 
 
 @pytest.mark.parametrize(

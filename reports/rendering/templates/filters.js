@@ -1,6 +1,6 @@
 // The filters that are in force: each is shown, can be removed, and is blamed when nothing is left.
 
-const ALL = columns.every((column) => column.compared) ? "all backends" : "all unfiltered runs";
+const ALL = columns.every((column) => column.compared || column.soak) ? "all backends" : "all unfiltered runs";
 const COMMON = new Map(["ran", "accepted"].map((verb) => [verb, `cases that ${ALL} ${verb}`]));
 
 const FILTER_WORDS = new Map(Object.entries({

@@ -71,8 +71,8 @@ function pivot(view, rowName, about) {
 }
 
 function unequal(view) {
-  const lacks = (column) => column.outcomes.values.some(({ state }) => state > PASS);
-  if (view.has("common") || columnsOf(view).length < 2 || !columns.some(lacks)) return null;
+  const runs = columnsOf(view).filter((column) => !column.soak);
+  if (view.has("common") || runs.length < 2 || !runs.some((column) => column.lacks)) return null;
   const offers = [...COMMON].map(([common, text], at) => [at > 0 && " or on the ", h("a", { href: linkTo({ common }) }, text)]);
   return h("p", { class: "notice partial" }, "A case that was refused or not run cannot fail, so fewer failures need not mean fewer faults. Compare on the ", offers, ".");
 }

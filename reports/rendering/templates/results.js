@@ -79,6 +79,11 @@ function resultTests(view, column) {
   const { outcomes, messages } = column;
   const wanted = outcomes.values.map((outcome) => outcomeMatches(view, outcome));
   const tests = [(row) => wanted[outcomes.codes[row]]];
+  if (columns.some((each) => each.soak)) {
+    // A run does not lack the rounds of a soak, nor a soak the cases of a run.
+    const inSoak = (row) => valueAt(axesByName.get("scenario"), row) === "soak";
+    tests.push((row) => outcomeAt(column, row).state !== ABSENT || !(column.soak || inSoak(row)));
+  }
   if (view.has("finding")) {
     const members = new Set(column.findings[view.get("finding") - 1]?.rows);
     tests.push((row) => members.has(row));
