@@ -79,5 +79,6 @@ def is_ordinary(record: CaseRecord) -> bool:
         and axes.get("api", "plain") == "plain"
         and axes.get("form", "plain") in ("plain", "single")
         and axes.get("mode", "blocking") == "blocking"
+        and axes.get("context", "default") == "default"
         and axes.get("peers", "neighbours") == "neighbours"
     )

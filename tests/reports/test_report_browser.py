@@ -419,6 +419,7 @@ def test_support_opens_with_the_workloads_and_leads_to_their_evidence(page, mixe
     expect(page.locator(".workloads thead th")).to_have_text(
         ["Workload", "gloo (ALGO=ring)", "gloo (ALGO=tree)"]
     )
+    expect(page.locator("#call [name=backend] option")).to_have_count(2)
     rows = page.locator(".workloads tbody tr")
     expect(rows.locator("th")).to_have_text(["DTensor", "DDP", "FSDP2", "HSDP"])
     tree = rows.locator("td:last-child")

@@ -111,3 +111,20 @@ def test_every_rendering_draws_the_same_conclusion(tmp_path):
         assert places == sorted(set(places))
     assert terminal.endswith(said.news)
     assert "silent wrong answers" in (tmp_path / "badge.svg").read_text()
+
+
+def test_a_call_on_a_tensor_that_requires_grad_is_not_an_ordinary_one(tmp_path):
+    axes = {"dtype": "float32", "form": "single"}
+    records = [
+        case("allgather/single-float32/cpu/w2", topic="values", axes=axes),
+        case(
+            "allgather/single-float32-in_leaf/cpu/w2",
+            "error",
+            topic="values",
+            axes=axes | {"context": "leaf"},
+        ),
+    ]
+    (assessment,) = assess(read_all([write(tmp_path / "run", records)])).assessments
+    assert assessment.conclusion.safe.startswith("Ordinary calls")
+    assert "were right in the 1 case that it accepted" in assessment.conclusion.safe
+    assert "raises errors that it should not in 1 case (allgather)" in assessment.conclusion.otherwise

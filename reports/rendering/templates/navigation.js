@@ -65,7 +65,7 @@ addOptions(filters.verdict, [["", "any"], ...VERDICTS.map((verdict) => [verdict]
 addOptions(filters.common, [["", "all cases"], ...COMMON]);
 addOptions(filters.rows, [["", "collective"], ...pivots.slice(1).filter(([name]) => name !== "scenario")]);
 addOptions(filters.split, [["", "nothing"], ...pivots]);
-addOptions(call.backend, titles);
+addOptions(call.backend, columns.filter(({ soak }) => !soak).map(({ title }) => [title]));
 addOptions(call.device, ordinaryValues("device").map((device) => [device]));
 addOptions(call.ranks, [["", "2 or more"], ...ordinaryValues("world_size").map((size) => [size])]);
 addOptions(call.elements.form, [["", "both, a row each"], ...FORMS]);
