@@ -10,6 +10,7 @@ from reports.analysis.grouping import family
 from reports.analysis.timings import fault_of
 from reports.reading.columns import Column
 from reports.records import CaseRecord
+from reports.states import is_torchs
 from reports.text import listing, one_line, plural
 
 _MAX_THEMES = 5
@@ -22,6 +23,8 @@ class Conclusion:
     wrong: str
     otherwise: str
     safe: str
+    #: The faults of torch's own layer, which the others leave out.
+    torchs: str
     #: What the counts do not cover; empty if they cover all that the report has.
     coverage: str
     #: Is anything new?
@@ -56,16 +59,19 @@ def conclude(
     `ordinary` has the ids of the ordinary calls.
     """
     faults = [finding for finding in findings if finding.state != "advisory"]
+    own = [fault for fault in faults if not fault.is_torchs]
+    torchs = [record for record in column.cases.values() if is_torchs(record)]
     themes: dict[str, list[CaseRecord]] = defaultdict(list)
-    for fault in faults:
+    for fault in own:
         if fault.is_silent:
             themes["in gradients" if fault.of_gradients else fault.pattern.theme] += fault.cases
     if wrong_before := list(filter(is_silent, lapses)):
         themes["now and then, as earlier runs showed"] = wrong_before
     return Conclusion(
         _wrong(themes, counts, partial),
-        _otherwise(column, faults, [record for record in lapses if not is_silent(record)]),
-        _safe(column, ordinary, faults, lapses),
+        _otherwise(column, own, [record for record in lapses if not is_silent(record)]),
+        _safe(column, ordinary, own, lapses),
+        _torchs(torchs),
         _coverage(column, counts, partial),
         _news(column, counts, faults, since),
         bool(themes),
@@ -111,6 +117,13 @@ def _otherwise(column: Column, faults: list[Finding], lapses: list[CaseRecord]) 
     return f"It {'; '.join(parts)}." if parts else ""
 
 
+def _torchs(cases: list[CaseRecord]) -> str:
+    if not cases:
+        return ""
+    where = f"{plural(len(cases), 'case')} ({_ops(cases)})"
+    return f"Not its fault: torch's own layer goes wrong in {where}, as it does on a correct backend."
+
+
 def _safe(column: Column, ids: set[str], faults: list[Finding], lapses: list[CaseRecord]) -> str:
     """The ordinary calls that passed, without each collective or dtype that is in doubt."""
     ordinary = [record for case, record in column.cases.items() if case in ids]
@@ -139,7 +152,7 @@ def _safe(column: Column, ids: set[str], faults: list[Finding], lapses: list[Cas
     but = listing([one_line(name, 40) for name in (*ordered("op", ops), *ordered("dtype", dtypes))], limit=10)
     text = f"Apart from {but}, ordinary" if but else "Ordinary"
     text += " calls (blocking, on contiguous tensors) were right"
-    text += f" in all {plural(len(passed), 'case')} that it accepted."
+    text += f" in {f'all {len(passed):,} cases' if passed[1:] else 'the 1 case'} that it accepted."
     if advised := sum(bool(record.advisories) for record in passed):
         text += f" {advised:,} of those drew an advisory."
     refused = {r.op for r in ordinary if r.verdict == "unsupported"}
@@ -165,7 +178,7 @@ def _coverage(column: Column, counts: Counter[str], partial: bool) -> str:
 def _news(column: Column, counts: Counter[str], faults: list[Finding], since: Since | None) -> str:
     parts = []
     if counts["unexpected"]:
-        new = plural(sum(fault.state == "unexpected" for fault in faults), "fault")
+        new = plural(sum(fault.look == "unexpected" for fault in faults), "fault")
         parts.append(
             f"{plural(counts['unexpected'], 'case')} failed unexpectedly, from {new} not listed as known."
         )
@@ -174,7 +187,11 @@ def _news(column: Column, counts: Counter[str], faults: list[Finding], since: Si
             f"No unexpected failure: its {plural(counts['known'], 'failing case')} had been listed as known."
         )
     else:
-        parts.append("No failure in the cases that ran.")
+        parts.append(f"No failure{' of its own' * bool(counts['torch'])} in the cases that ran.")
+    if torchs := sum(len(fault.cases) for fault in faults if fault.is_torchs and fault.state == "unexpected"):
+        parts.append(
+            f"A fault of torch's own, not listed as known, fails the run in {plural(torchs, 'case')}."
+        )
     if since and not since.compared:
         parts.append(f"No case could be compared with {since.what}.")
     elif since:

@@ -108,28 +108,134 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
             "overlapping": "ranks that overlap another",
             "nested": "ranks within another",
             "twins": "the same ranks as another",
+            "split": "ranks split off another",
+            "shrunk": "the ranks left after a shrink",
+            "same": "the same ranks each time",
+            "varied": "other ranks each time",
         },
     ),
     "addressing": (
         "ranks named {}",
         {"global": "globally", "local": "within the group", "implicit": "implicitly"},
     ),
-    "scenario": ("the {} scenario", {}),
-    "wait": (
-        "waiting {}",
+    "peers": (
+        "messages between {}",
+        {"neighbours": "neighbours in the ring", "distant": "ranks that are not neighbours"},
+    ),
+    "graph": ("calls captured in graph {}", {}),
+    "mix": (
+        "a graph that is replayed {}",
+        {"eager": "among eager calls", "graphs": "in turn with another"},
+    ),
+    "workload": (
+        "{}",
         {
-            "wait": "once",
-            "poll": "by polling",
-            "future": "on a future",
-            "callback": "by a callback",
-            "forward": "in order",
-            "backward": "in reverse order",
-            "shuffled": "in random order",
+            "mesh": "DeviceMesh",
+            "dtensor": "DTensor",
+            "ddp": "DDP",
+            "fsdp2": "FSDP2",
+            "hsdp": "HSDP",
+            "tensor_parallel": "tensor parallelism",
+            "sequence_parallel": "sequence parallelism",
+            "pipeline": "pipeline parallelism",
+            "expert_parallel": "expert parallelism",
+            "compiled": "torch.compile",
+        },
+    ),
+    "variant": (
+        "{}",
+        {
+            "plain": "the plain variant",
+            "buckets": "several buckets",
+            "views": "gradients as bucket views",
+            "compressed": "a compression hook",
+            "mixed": "mixed precision",
+            "accumulated": "gradient accumulation",
+            "uneven": "uneven shares",
+            "starved": "an expert that gets no tokens",
+            "gpipe": "the GPipe schedule",
+            "1f1b": "the 1F1B schedule",
+            "collectives": "compiled collectives",
+            "step": "a compiled training step",
+            "collectives_inductor": "collectives compiled by Inductor",
+            "step_inductor": "a training step compiled by Inductor",
+        },
+    ),
+    "mesh": (
+        "a mesh that is {}",
+        {
+            "line": "1-D",
+            "reversed": "1-D in reverse order",
+            "rotated": "1-D in rotated order",
+            "grid": "2-D",
+            "transposed": "2-D and transposed",
+            "shuffled": "2-D and shuffled",
+            "cube": "3-D",
+            "row": "a row of a 2-D one",
+            "column": "a column of a 2-D one",
+            "face": "a face of a 3-D one",
+            "from_group": "made from a group",
+            "from_groups": "made from several groups",
+        },
+    ),
+    "source": ("a redistribution from {}", {}),
+    "target": ("a redistribution to {}", {}),
+    "shards": ("{} shards", {"deep": "3-D"}),
+    "round": ("round {} of the pairs", {}),
+    "scenario": ("the {} scenario", {"user": "user's own"}),
+    "name": ("your scenario {}", {}),
+    "wait": (
+        "handles that are {}",
+        {
+            "wait": "waited for once",
+            "twice": "waited for twice",
+            "poll": "polled",
+            "future": "waited for as futures",
+            "callback": "given a callback",
+            "timeout": "waited for with a timeout",
+            "forward": "waited for in order",
+            "backward": "waited for in reverse order",
+            "shuffled": "waited for in random order",
+            "impatient": "waited for with too short a timeout",
+            "destroyed": "pending when their group is destroyed",
+            "aborted": "pending when their group is aborted",
+            "failing": "waited for after a rank has died",
         },
     ),
     "count": ("{} calls", {}),
-    "sizes": ("calls of {} size", {"same": "one", "varied": "varied"}),
-    "changing": ("a {} that changes between calls", {}),
+    "sizes": (
+        "calls of {}",
+        {"same": "one size", **{name: f"{name} sizes" for name in ("varied", "large", "falling", "rising")}},
+    ),
+    "changing": (
+        "a {} that changes between calls",
+        {"width": "dtype's width", "halves": "16-bit float type", "kind": "32-bit type", "count": "length"},
+    ),
+    "reuse": (
+        "buffers that are {}",
+        {
+            "same": "used again",
+            "new_in": "replaced as one rank's input",
+            "new_out": "replaced as one rank's output",
+            "address": "replaced at the same address",
+            "retyped": "used with another dtype",
+            "rerooted": "used with another root",
+        },
+    ),
+    "chain": ("the {} chain of calls", {}),
+    "late": ("the {} coming late", {"first": "first rank", "last": "last rank"}),
+    "made": ("a sub-group made by {}", {"new": "new_group", "split": "splitting", "shrunk": "shrinking"}),
+    "join": (
+        "calls coalesced {}",
+        {
+            "block": "in a block",
+            "fused": "into one",
+            "functional": "by the functional API",
+            "listed": "as lists",
+        },
+    ),
+    "trial": ("the {} trial", {}),
+    "depth": ("a {} search", {}),
     "threads": ("calls from {}", {"another": "another thread", "concurrent": "several threads at once"}),
     "misuse": ("ranks that disagree on the {}", {}),
     "fault": (
@@ -149,6 +255,7 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
             "shutdown": "a rank that shuts its world down",
             "partition": "a network partition",
             "blip": "a partition that heals within the timeout",
+            "reset": "a connection that is reset",
             "storeloss": "the loss of the rendezvous store",
         },
     ),
@@ -172,11 +279,22 @@ _AXES: dict[str, tuple[str, dict[str, str]]] = {
     "style": ("recovery by {}", {"recreate": "recreating the world", "reconfigure": "reconfiguring"}),
     "recovery": (
         "a new world that is {}",
-        {"same": "the same", "replaced": "refilled", "permuted": "reordered"},
+        {
+            "same": "the same",
+            "replaced": "refilled",
+            "permuted": "reordered",
+            "newcomer": "joined by a new last rank",
+            "leader": "led by a new rank 0",
+            "reused": "given an old id",
+            "missing": "missing a rank",
+        },
     ),
 }
 
+_SINGULAR = {"world_size": "1 rank", "count": "1 call"}
 _BYTES = re.compile(r"([0-9]+)(b|kib|mib|gib)(_less|_more)?")
+_PLACEMENTS = re.compile(r"(r|p|s[0-9])(\.(r|p|s[0-9])){0,7}")
+_PLACED = {"r": "Replicate", "p": "Partial"}
 _UNITS = {"b": "bytes", "kib": "KiB", "mib": "MiB", "gib": "GiB"}
 
 
@@ -186,18 +304,23 @@ def phrase(axis: str, values: list[str], joiner: str = "or") -> str:
         return "the whole world" if axis == "group" else f"no {axis.replace('_', ' ')}"
     template = _AXES[axis][0] if axis in _AXES else None
     words = listing([word(axis, value) for value in values if value], joiner, limit=7)
-    if (axis, words) == ("world_size", "1"):
-        return "1 rank"
+    if words == "1" and axis in _SINGULAR:
+        return _SINGULAR[axis]
+    if template and template.startswith("a {}") and words[:1] in "aeio":
+        template = f"an{template[1:]}"
     return template.format(words) if template else f"{axis.replace('_', ' ')} {words}"
 
 
 def word(axis: str, value: str) -> str:
     if axis == "operator":
         return value.upper()
-    if axis == "size":
+    if axis in ("source", "target") and _PLACEMENTS.fullmatch(value):
+        named = [_PLACED.get(each) or f"Shard({each[1:]})" for each in value.split(".")]
+        return f"[{', '.join(named)}]" if len(named) > 1 else named[0]
+    if axis in ("size", "sizes"):
         if found := _BYTES.fullmatch(value):
             near = {None: "", "_less": "just under ", "_more": "just over "}[found[3]]
-            return f"{near}{found[1]} {_UNITS[found[2]]}"
+            return near + ("1 byte" if found[1] + found[2] == "1b" else f"{found[1]} {_UNITS[found[2]]}")
         if re.fullmatch(r"n[0-9]+|s[0-9]+(x[0-9]+)+", value):
             return f"{value[1:]} element{'s' * (value != 'n1')}"
     return _AXES[axis][1].get(value, value) if axis in _AXES else value

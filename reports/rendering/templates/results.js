@@ -13,8 +13,8 @@ const [ADVISORY, PASS, REFUSED, ABSENT] = ["advisory", "pass", "unsupported", "a
 const axesByName = new Map(axes.map((axis) => [axis.name, axis]));
 const axisLabel = (name) => (name === "op" ? "collective" : name.replaceAll("_", " "));
 
-const outcomeOf = ([name, verdict, broken, advisories, checked, reason]) =>
-  ({ state: stateIndex(name), name, verdict, broken, advisories, checked, reason });
+const outcomeOf = ([name, verdict, broken, advisories, checked, reason, unexpected]) =>
+  ({ state: stateIndex(name), name, verdict, broken, advisories, checked, reason, unexpected });
 
 columns.forEach((column, number) => {
   column.number = number;
@@ -63,12 +63,12 @@ function caseTests(view) {
   return tests;
 }
 
-function outcomeMatches(view, { name, verdict, broken, advisories, checked }) {
+function outcomeMatches(view, { name, verdict, broken, advisories, checked, unexpected }) {
   const broke = (clause) => broken.includes(clause) || advisories.includes(clause);
   return (
     (!view.has("state") || name === view.get("state")) &&
     (!view.has("verdict") || verdict === view.get("verdict")) &&
-    (!view.has("unexpected") || name === "unexpected") &&
+    (!view.has("unexpected") || unexpected) &&
     (!view.has("broke") || broke(view.get("broke"))) &&
     (!view.has("held") || (checked.includes(view.get("held")) && !broke(view.get("held"))))
   );
@@ -79,6 +79,11 @@ function resultTests(view, column) {
   const { outcomes, messages } = column;
   const wanted = outcomes.values.map((outcome) => outcomeMatches(view, outcome));
   const tests = [(row) => wanted[outcomes.codes[row]]];
+  if (columns.some((each) => each.soak)) {
+    // A run does not lack the rounds of a soak, nor a soak the cases of a run.
+    const inSoak = (row) => valueAt(axesByName.get("scenario"), row) === "soak";
+    tests.push((row) => outcomeAt(column, row).state !== ABSENT || !(column.soak || inSoak(row)));
+  }
   if (view.has("finding")) {
     const members = new Set(column.findings[view.get("finding") - 1]?.rows);
     tests.push((row) => members.has(row));
@@ -122,8 +127,13 @@ function mark(state) {
   return h("span", { class: "mark", "aria-hidden": "true" }, states[state].mark);
 }
 
+// The columns of a sweep start alike, so the rest of the title stands out.
+function columnHeading({ title, prefix }) {
+  return [prefix && h("span", { class: "prefix" }, prefix), title.slice(prefix.length)];
+}
+
 function outcomeChip({ state, name, verdict, advisories }) {
-  let word = { known: `known ${verdict}`, advisory: "advisory", absent: "not run" }[name] ?? verdict;
+  let word = { known: `known ${verdict}`, torch: states[state].word, advisory: "advisory", absent: "not run" }[name] ?? verdict;
   if (["pass", "unsupported"].includes(verdict)) {
     word = { unexpected: "required advisory", known: "known required advisory" }[name] ?? word;
   }
