@@ -32,6 +32,13 @@ def _array(tensor: Tensor) -> Any:
     return mx().as_strided(storage, exported.shape, exported.strides, exported.offset)
 
 
+def _tensor(array: Any) -> Tensor:
+    """An array at an offset comes back through NumPy, which has no bfloat16."""
+    if array.dtype == mx().bfloat16:
+        return import_array(array.view(mx().int16), "bfloat16")
+    return import_array(array)
+
+
 class _Evaluation(Handle):
     def __init__(self, array: Any, result: Callable[[Any], Any]) -> None:
         self.array, self.result = array, result
@@ -41,7 +48,7 @@ class _Evaluation(Handle):
         return self.result(self.array)
 
 
-def _run(r: Request, array: Any, result: Callable[[Any], Any] = import_array) -> Any:
+def _run(r: Request, array: Any, result: Callable[[Any], Any] = _tensor) -> Any:
     """MLX is lazy: a call communicates only when its array is evaluated."""
     evaluation = _Evaluation(array, result)
     if not r.asynchronous:
@@ -68,7 +75,7 @@ class MlxGroup(Group):
 
     def allgather(self, r: Request) -> Any:
         def blocks(array: Any) -> list[Tensor]:
-            whole = import_array(array)
+            whole = _tensor(array)
             return list(whole.tensor_split(self.size()) if r.input.dim() else whole.reshape(-1))
 
         return _run(r, mx().distributed.all_gather(_array(r.input), group=self.group), blocks)

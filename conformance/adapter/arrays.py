@@ -39,9 +39,12 @@ def import_array(array: Any, dtype: str = "") -> torch.Tensor:
     import numpy as np
     import torch
 
-    tensor = (
-        torch.from_dlpack(array)
-        if hasattr(array, "__dlpack__")
-        else torch.from_numpy(np.asarray(memoryview(array)))
-    )
+    if not hasattr(array, "__dlpack__"):
+        tensor = torch.from_numpy(np.asarray(memoryview(array)))
+    else:
+        try:
+            tensor = torch.from_dlpack(array)
+        except ValueError:
+            # torch refuses an array whose offset is given apart from its address, as MLX's can be.
+            tensor = torch.from_numpy(np.from_dlpack(array))
     return tensor.view(getattr(torch, dtype)) if dtype else tensor

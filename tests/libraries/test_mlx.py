@@ -28,6 +28,8 @@ def test_the_suite_finds_them_and_knows_the_ring(collconf):
         nan: "pass",
         "fault/allreduce-kill-between-leaf/cpu/w3": "hang",
         "sendrecv/ring-bfloat16-column/cpu/w4": "pass",
+        "allreduce/min-int32-scalar-offset/cpu/w2": "pass",
+        "allreduce/min-bfloat16-scalar-offset/cpu/w2": "pass",
         "sendrecv/mesh-float32/cpu/w4": "unsupported",
     }
     run = collconf.run("--backend=mlx", cases=expected)
