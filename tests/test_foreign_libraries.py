@@ -129,3 +129,12 @@ def test_foreign_arrays_keep_their_layout_both_ways():
         tensor.data_ptr(),
     )
     assert import_array(array.array("h", [0x3F80]), "bfloat16").tolist() == [1.0]
+
+
+def test_a_program_says_what_it_left_out_and_needs_its_own_collective(runner_of):
+    runner = runner_of(f"{FIXTURES.parent.parent / 'examples' / 'tinycomm_adapter.py'}:Tiny")
+    has, lacks = (
+        runner.run(catalog.build(f"pair/{op}-same-last/cpu/w2"), 0).record for op in ("broadcast", "alltoall")
+    )
+    assert has.verdict == "pass" and "ran without its refused calls of" in has.note
+    assert lacks.verdict == "unsupported" and "alltoall" in lacks.message

@@ -308,23 +308,23 @@ class Adapter:
 
     def abort(self) -> None:
         """The library's own way for one rank to give up on a world."""
-        raise NotImplementedError
+        raise NotImplementedError("the adapter has no abort")
 
     def new_group(self, request: GroupRequest) -> Group:
         """Create a sub-group. A non-member gets a `Group` too, whose `rank()` is None."""
-        raise NotImplementedError
+        raise NotImplementedError("the adapter has no new_group")
 
     def split_group(self, request: GroupRequest) -> Group:
         """Like `new_group`, by splitting `request.parent`. Every member of the parent is asked."""
-        raise NotImplementedError
+        raise NotImplementedError("the adapter has no split_group")
 
     def shrink_group(self, request: GroupRequest) -> Group:
         """Like `new_group`, by removing the other ranks from `request.parent`. Only those that stay are asked."""
-        raise NotImplementedError
+        raise NotImplementedError("the adapter has no shrink_group")
 
     def free_group(self, group: Group) -> None:
         """Destroy a sub-group. It is called on every rank that `new_group` was called on."""
-        raise NotImplementedError
+        raise NotImplementedError("the adapter has no free_group")
 
     def prepare(self, rendezvous: Rendezvous) -> Group:
         """Instead of `connect`, make a reconfigurable world that has no members yet. Must not wait.

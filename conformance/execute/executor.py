@@ -47,9 +47,9 @@ class Executor:
         result = self._prober.probe(case, seed) if len(case.steps) > 1 else Result(case, Judgement())
         if result.judgement.refusal:
             return result
-        in_trials = result.judgement.problems + result.judgement.advisories
-        result = self._try(result.case, seed, short_deadline, retry)
-        result.judgement.add(in_trials)
+        probed, result = result, self._try(result.case, seed, short_deadline, retry)
+        result.judgement.add(probed.judgement.problems + probed.judgement.advisories)
+        result.notes += probed.notes
         return result
 
     def begin(self, case: Case, seed: int) -> None:

@@ -13,6 +13,7 @@ from conformance.generate.signatures import signature
 from conformance.judge.judgement import Judgement, seen_in
 from conformance.spec.axes import Call
 from conformance.spec.case import Case
+from reports.text import listing
 
 
 class Prober:
@@ -35,13 +36,17 @@ class Prober:
                 reason = _refusal(call, trials[key].judgement)
             refused[call] = reason
         needed = [refused[call] for call in case.calls if refused[call] and not call.optional]
-        reasons = needed or (list(refused.values()) if all(refused.values()) else [])
+        # Without any call of the collective that the case is named for, it would pass on the strength of the others.
+        own = [reason for call, reason in refused.items() if call.op == case.op] or list(refused.values())
+        reasons = needed or (own if all(own) else [])
         judgement = Judgement(refusal=reasons[0] if reasons else "")
         for trial in trials.values():
             seen = self.known.unexcused(trial.case, trial.judgement) + trial.judgement.advisories
             judgement.add(seen_in(trial.case, f"a trial of {trial.case.id}", seen))
         steps = without(case, {i for i, s in enumerate(case.steps) if isinstance(s, Call) and refused[s]})
-        return Result(case if reasons else replace(case, steps=steps), judgement)
+        left_out = sorted({call.op for call, reason in refused.items() if reason})
+        notes = [f"it ran without its refused calls of {listing(left_out)}"] * bool(left_out and not reasons)
+        return Result(case if reasons else replace(case, steps=steps), judgement, notes=notes)
 
     def _without_trial(self, call: Call, case: Case) -> str | None:
         """Why the call is refused; an empty string if it is not; None if only a trial can tell."""

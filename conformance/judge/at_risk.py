@@ -1,5 +1,6 @@
 """Which clause is broken if a step goes wrong. That depends on the state of the world, and on the step."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from conformance.adapter.capabilities import Capabilities
@@ -53,6 +54,15 @@ def step_at(case: Case, index: int) -> Step | None:
     """For a wait, the call that it waits for."""
     step = case.steps[step_index(case, index)] if 0 <= index < len(case.steps) else None
     return None if isinstance(step, Wait) else step
+
+
+def made_as_one(case: Case, index: int) -> list[Step]:
+    """A step, and the calls that are joined to it. Their error is recorded as the first one's."""
+    step = step_at(case, index)
+    if not isinstance(step, Call) or step.joined == "alone":
+        return [step] if step else []
+    later = case.steps[step_index(case, index) :]
+    return list(takewhile(lambda each: isinstance(each, Call) and each.joined == step.joined, later))
 
 
 def clauses_at_risk(case: Case, phase: Phase, index: int, capabilities: Capabilities) -> AtRisk:

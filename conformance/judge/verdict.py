@@ -8,7 +8,7 @@ from conformance.adapter.capabilities import Capabilities
 from conformance.generate.calls import form_of
 from conformance.generate.signatures import signature
 from conformance.judge.across_ranks import across_ranks
-from conformance.judge.at_risk import AtRisk, clauses_at_risk, name_of, step_at
+from conformance.judge.at_risk import AtRisk, clauses_at_risk, made_as_one, name_of, step_at
 from conformance.judge.judgement import Judgement, Problem
 from conformance.protocol.messages import Outcome
 from conformance.protocol.trace import Answer, CpuUse, Phase, Trace
@@ -151,7 +151,8 @@ class _PhaseJudge:
             return
         # A re-formed world owes the kinds of group that the first one had, and no others.
         refusable = clause == "refusal.declared" or isinstance(step, MakeGroup)
-        undeclared = refusable and bool(axes) and not self.capabilities.declares(axes)
+        members = (signature(self.case, each) for each in made_as_one(self.case, outcome.step))
+        undeclared = refusable and bool(axes) and not all(map(self.capabilities.declares, members))
         optional = isinstance(step, Call) and clause == form_of(step).advisory
         if optional or (refusals and (outcome.absent or unimplemented or undeclared)):
             self.judgement.refusal = (

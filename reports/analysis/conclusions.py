@@ -157,7 +157,7 @@ def _safe(column: Column, ids: set[str], faults: list[Finding], lapses: list[Cas
         text += f" {advised:,} of those drew an advisory."
     refused = {r.op for r in ordinary if r.verdict == "unsupported"}
     if refused := refused - {r.op for r in ordinary if r.verdict not in ("unsupported", "skipped")}:
-        text += f" It refused every {one_line(listing(ordered('op', refused)))}."
+        text += f" It does not offer {one_line(listing(ordered('op', refused)))}."
     return text
 
 

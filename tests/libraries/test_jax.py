@@ -29,8 +29,11 @@ def test_the_suite_finds_them_and_holds_jax_to_its_result_dtypes(collconf):
     nan = "allreduce/max-float32-nan/cpu/w2"
     wrong = ["allreduce/sum-float8_e5m2-n1000/cpu/w2", "broadcast/float32-zeros/cpu/w2"]
     right = ["allreduce/sum-bool/cpu/w2", "allreduce/avg-int32/cpu/w2", "sendrecv/ring-float32-column/cpu/w2"]
-    run = collconf.run("--backend=jax", cases=[nan, *wrong, *right])
+    # JAX refuses only the empty one of its members.
+    fused = "coalesced/allgather-fused-shape-blocking/cpu/w2"
+    run = collconf.run("--backend=jax", cases=[nan, fused, *wrong, *right])
     verdicts = {case: record["verdict"] for case, record in run.cases.items()}
+    assert verdicts.pop(fused) == "unsupported"
     assert verdicts == dict.fromkeys([nan, *right], "pass") | dict.fromkeys(wrong, "fail")
     assert run.cases[nan]["advisories"] == ["values.nan_minmax"]
     assert run.code == 0

@@ -40,7 +40,8 @@ def write_script(path: Path, case: Case, record: CaseRecord, target: Target, opt
         body, start, notice = StepWriter(writer).lines(), through_adapter.START, through_adapter.NOTICE
     library = target.description.library
     about = [
-        f"{case.id} on {library.name} {library.version}: {record.verdict}",
+        f"{case.id} on {library.name} {library.version}: {record.verdict}"
+        + "".join(f", advisory {clause}" for clause in record.advisories),
         *record.message.splitlines()[:2],
     ]
     about.append("It prints what is wrong, and exits non-zero, for as long as the fault exists.")
