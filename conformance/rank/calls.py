@@ -176,6 +176,8 @@ class Calls:
             return (
                 [] if made.outcome.start else self._replay(index) if call.graph else self._make_joined(index)
             )
+        if self._needs_no_help(call):
+            return [] if made.outcome.start else self._make_in_a_row(index)
         if call.chained:
             self._feed(index, made)
         watched = self.disruptive and bytes_of(call, len(members)) >= 2**22
@@ -192,6 +194,35 @@ class Calls:
             self.in_flight[call.handle] = made
             return []
         return self._finish(made, "wait" if call.mode == "async" else "")
+
+    def _needs_no_help(self, call: Call) -> bool:
+        """Whether it is a timed call that is one method of the adapter, with nothing to wait for or ask afterwards."""
+        swallows = self.world.adapter.capabilities.fault_model == "swallows"
+        return self.timed and call.mode == "blocking" and not (call.collective.point_to_point or swallows)
+
+    def _make_in_a_row(self, start: int) -> list[m.Outcome]:
+        """Make this call and those like it in a bare loop. Any work of ours between them would delay the peers."""
+        later = (made for index, made in self._stretch.items() if index >= start)
+        row = list(takewhile(lambda made: self._needs_no_help(made.call), later))
+        mark, device, over = self.world.mark, self.world.device, self._unchecked or []
+        self._unchecked, before, queued = over, len(over), device.type != "cpu"
+
+        def loop(functions: list[Callable[[Request], Any]]) -> None:
+            for made, function in zip(row, functions, strict=True):
+                if mark:
+                    mark(made.outcome.step)
+                made.outcome.start = time.monotonic()
+                made.result = function(made.checked.request)
+                if queued:
+                    finish_stream(device)
+                made.outcome.end = time.monotonic()
+                over.append(made)
+
+        try:
+            library(loop, [method(made.group, method_of(made.call)) for made in row])
+        except Raised as raised:
+            return [self._fail(row[len(over) - before], raised)]
+        return []
 
     def _feed(self, index: int, made: _Made) -> None:
         source = self._stretch[source_of(self.case.steps, index) or 0]
