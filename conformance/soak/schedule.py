@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 
 from conformance.generate.signatures import largest_buffer
+from conformance.soak.suspects import ROUNDS
 from conformance.spec.case import Case
 from conformance.spec.sizes import size_of_bytes
 from conformance.suite.soak import PAIRS, SOAK, pair_rounds
@@ -19,10 +20,12 @@ class Rotation:
     """Rounds in turn. Slow ones sit some passes out, so that the largest sizes do not take all of the time."""
 
     def __init__(self, cases: Iterable[Case] = ()) -> None:
+        """The first pass has them as given, even if some are given twice."""
+        cases = list(cases)
         self.cases = {case.id: case for case in cases}
         self.spent: dict[str, float] = defaultdict(float)
-        self._queue: deque[str] = deque()
-        self._passes = 0
+        self._queue: deque[str] = deque(case.id for case in cases)
+        self._passes = 1
 
     def next(self) -> Case:
         while not self._queue or self._queue[0] not in self.cases:
@@ -66,10 +69,11 @@ class Schedule:
         arrivals = (self._round(words, small, "async") for words in firsts if asynchronous)
         self.arrivals = Rotation(case for case in arrivals if case)
         on_pairs = [*((words, small) for words in firsts), (firsts[0], large)]
+        # Each call gets enough rounds to name a pair before the next begins, since a slow link leaves time for few.
         self.pairs = Rotation(
             case
             for words, size in on_pairs
-            for case in rounds_on_pairs(self._words(words, size), device, world)
+            for case in rounds_on_pairs(self._words(words, size), device, world) * ROUNDS
         )
         #: The first call that went wrong, on every pair.
         self.follow_up = Rotation()

@@ -17,7 +17,7 @@ from reports.text import listing, plural
 #: A pair is slow if even its fastest tenth of calls takes this many times as long as the other pairs' does.
 SLOWER = 3
 #: It takes this many rounds, watched arrivals, and wrong calls to name anybody.
-_ROUNDS, _ARRIVALS, _WRONG = 2, 40, 3
+ROUNDS, _ARRIVALS, _WRONG = 2, 40, 3
 
 
 def suspects(evidence: Evidence) -> tuple[list[str], list[str]]:
@@ -126,7 +126,7 @@ def pairs_measured(evidence: Evidence) -> dict[Call, dict[Pair, Timed]]:
         call: pairs
         for call, pairs in evidence.pairs.items()
         if len(pairs) == count
-        and all(timed.rounds >= _ROUNDS and timed.latencies.count for timed in pairs.values())
+        and all(timed.rounds >= ROUNDS and timed.latencies.count for timed in pairs.values())
     }
 
 

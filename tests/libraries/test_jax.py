@@ -37,3 +37,17 @@ def test_the_suite_finds_them_and_holds_jax_to_its_result_dtypes(collconf):
     assert verdicts == dict.fromkeys([nan, *right], "pass") | dict.fromkeys(wrong, "fail")
     assert run.cases[nan]["advisories"] == ["values.nan_minmax"]
     assert run.code == 0
+
+
+def test_jax_alone_outlives_its_initialization_timeout():
+    script = """
+import socket, threading, jax
+with socket.create_server(("127.0.0.1", 0)) as free:
+    address = f"127.0.0.1:{free.getsockname()[1]}"
+threading.Timer(4, print, ["still waiting"], {"flush": True}).start()
+jax.distributed.initialize(
+    address, 2, 0, cluster_detection_method="deactivate", coordinator_bind_address=address, initialization_timeout=1
+)
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert finished.returncode and "still waiting" in finished.stdout
