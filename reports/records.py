@@ -44,6 +44,8 @@ class Backend(Struct, omit_defaults=True):
     #: What `--backend` takes to select it again.
     spec: str = ""
     library: Library = field(default_factory=Library)
+    #: A warning, if the known failures were not made for this release of the library.
+    not_covered: str = ""
 
 
 class Loaded(Struct, omit_defaults=True):

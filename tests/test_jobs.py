@@ -1,5 +1,6 @@
 """The daily work of a backend's author, a library's maintainer and an operator, from the command line."""
 
+import html
 import re
 import shutil
 import subprocess
@@ -93,12 +94,21 @@ def test_require_makes_an_advisory_fail_the_run(collconf):
     assert run.code == 1 and run.cases[case]["verdict"] == "pass" and "values.nan_minmax" in run.output
 
 
-@pytest.mark.parametrize(("version", "code"), [("1.2", 1), ("1.3", 0), ("1.2.dev7", 0)])
-def test_a_fixed_bug_is_only_a_note_on_a_newer_or_development_build(collconf, quirk, version, code):
+@pytest.mark.parametrize(
+    ("version", "code", "covered"),
+    [("1.2", 1, True), ("1.3", 0, False), ("1.0", 0, False), ("1.2.dev7", 0, True)],
+)
+def test_a_fixed_bug_is_only_a_note_on_another_release_or_a_development_build(
+    collconf, quirk, version, code, covered
+):
     run = collconf.run(
         f"--backend={quirk('Versioned')}", "--profile=smoke", "--world-sizes=1", env={"VERSIONED": version}
     )
     assert run.code == code and "Fixed by now" in run.output, run.output
+    first = run.output.partition("= conformance =")[2].splitlines()[1]
+    warning = f"The known failures do not cover versioned {version}, only &gt;=1.1, &lt;=1.2."
+    assert first.startswith("note: " + html.unescape(warning)) != covered
+    assert (warning in (collconf.directory / "conformance-report/index.html").read_text()) != covered
 
 
 def test_a_debugged_rank_waits_and_has_breakpoints_and_no_deadline(collconf, quirk):

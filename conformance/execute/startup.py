@@ -19,7 +19,7 @@ from conformance.execute.sweeps import columns
 from conformance.forkserver.memory import memory
 from conformance.generate.topic import WORLD_SIZES
 from conformance.known.capability_files import read_capabilities
-from conformance.known.failure_files import applicable, read_entries, shipped_entries
+from conformance.known.failure_files import applicable, not_covered, read_entries, shipped_entries
 from conformance.options import PROFILES, Options
 from conformance.pool.cluster import Cluster
 from conformance.pool.node import ForkserverProcess, Node, Session
@@ -165,11 +165,12 @@ class Backends:
         library = description.library
         versions = {library.name: library.version} | {"torch": description.torch_version}
         if options.expect:
-            known = applicable(self._expected, spec, versions)
+            known, warning = applicable(self._expected, spec, versions), ""
         else:
             known = shipped_entries(description.known_failures, spec, versions)
+            warning = not_covered(description.known_failures, versions)
         known = [entry for entry in known if entry.settings.items() <= library.settings.items()]
-        return Target(spec, description, nodes, devices, known)
+        return Target(spec, description, nodes, devices, known, not_covered=warning)
 
     def _check_sharing(self, nodes: list[Node], capabilities: Capabilities) -> None:
         if self.options.share_devices and not capabilities.shared_transport:

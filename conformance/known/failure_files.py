@@ -123,22 +123,48 @@ def applicable(entries: Iterable[Entry], backend: str, versions: dict[str, str])
     return kept
 
 
+def _confirmed(file: TomlFile) -> dict[str, SpecifierSet]:
+    """For each library, the releases that the file was made for. A bare version stands for all up to it."""
+    try:
+        given = msgspec.convert(file.data.get("confirmed", {}), dict[str, str])
+        return {name: SpecifierSet(f"<={text}" if _version(text) else text) for name, text in given.items()}
+    except (msgspec.ValidationError, InvalidSpecifier):
+        example = 'confirmed = { torch = ">=2.9,<2.17" }'
+        raise file.error(file.line_of(key="confirmed"), f"expected versions such as {example}") from None
+
+
+def _unconfirmed(file: TomlFile, versions: dict[str, str]) -> dict[str, SpecifierSet]:
+    return {
+        library: releases
+        for library, releases in _confirmed(file).items()
+        if (version := _version(versions.get(library, ""))) and version.base_version not in releases
+    }
+
+
+def not_covered(paths: Sequence[str], versions: dict[str, str]) -> str:
+    """A warning if an adapter's own known failures were not made for the installed release; otherwise empty."""
+    for path in paths:
+        for library, releases in _unconfirmed(TomlFile(path), versions).items():
+            bounds = ", ".join(sorted(map(str, releases), reverse=True))
+            return (
+                f"The known failures do not cover {library} {versions[library]}, only {bounds}. Unexpected results "
+                "may be this release's own faults or missing features; record them with --write-expect."
+            )
+    return ""
+
+
 def shipped_entries(paths: Sequence[str], backend: str, versions: dict[str, str]) -> list[Entry]:
     """An adapter's own known failures.
 
-    A file may say up to which versions it has been `confirmed`. On a newer one, or on a development build, the
-    library may well have fixed the bug, and a stale entry is then only a note.
+    A file may say for which releases it has been `confirmed`. Another one, or a development build, may well not
+    have the bug, and a stale entry is then only a note.
     """
     entries = []
     for place, path in enumerate(paths):
         file = TomlFile(path)
-        confirmed = file.data.get("confirmed", {})
-        lenient = False
-        for library, text in versions.items():
-            version, newest = _version(text), _version(str(confirmed.get(library, "")))
-            if library in confirmed or library == next(iter(versions)):
-                development = bool(version and (version.is_prerelease or "git" in (version.local or "")))
-                lenient |= development or bool(version and newest and Version(version.base_version) > newest)
+        builds = (_version(versions.get(name, "")) for name in (next(iter(versions)), *_confirmed(file)))
+        development = any(each and (each.is_prerelease or "git" in (each.local or "")) for each in builds)
+        lenient = development or bool(_unconfirmed(file, versions))
         entries += [replace(entry, inherited=place > 0, lenient=lenient) for entry in _entries(file)]
     return applicable(entries, backend, versions)
 

@@ -19,6 +19,8 @@ class Target(Struct):
     swept: str = ""
     #: The adapter that its processes load, if that is not their forkserver's own.
     adapter: tuple[str, str, str] | None = None
+    #: A warning, if the known failures were not made for this release of the library.
+    not_covered: str = ""
 
     @property
     def name(self) -> str:

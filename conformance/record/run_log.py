@@ -107,7 +107,9 @@ class RunLog:
             list(self.options.shard),
             self.planned,
             [
-                Backend(target.name, absolute_spec(target.spec), target.description.library)
+                Backend(
+                    target.name, absolute_spec(target.spec), target.description.library, target.not_covered
+                )
                 for target in targets
             ],
             list(CLAUSES.values()),

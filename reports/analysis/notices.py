@@ -27,6 +27,8 @@ class Notice:
     chosen: bool = False
     #: True for the remark of a run of several backends, which need not concern each of them.
     unattributed: bool = False
+    #: True when it changes how every result is to be read, and so comes before them.
+    leads: bool = False
 
     @property
     def cut_short(self) -> bool:
@@ -49,7 +51,7 @@ def notices(runs: Sequence[Run], columns: Sequence[Column]) -> list[Notice]:
         found += [Notice(warning) for warning in run.warnings]
         if not (run.cases or run.soaks or run.header.backends):
             found += [Notice(f"{one_line(str(run.path))} holds no results.", True), *_about_run(run)]
-    return sorted(dict.fromkeys(found), key=lambda notice: not notice.partial)
+    return sorted(dict.fromkeys(found), key=lambda notice: (not notice.leads, not notice.partial))
 
 
 def is_whole(night: Night) -> bool:
@@ -64,6 +66,8 @@ def is_selection(night: Night) -> bool:
 
 
 def _about_column(column: Column) -> Iterator[Notice]:
+    if column.not_covered and not column.build.soak:
+        yield Notice(column.not_covered, leads=True)
     yield from _about_night(column.nights[-1])
     for night in column.nights[:-1]:
         if shown := sum(column.cases[case] is record for case, record in night.cases.items()):

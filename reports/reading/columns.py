@@ -99,6 +99,10 @@ class Column:
         return one_line(f"{name} profile", 40) if name else ""
 
     @property
+    def not_covered(self) -> str:
+        return one_line(_declared(self.nights[-1].runs[0], self.build.backend).not_covered, 400)
+
+    @property
     def loaded(self) -> list[Library]:
         """The distinct builds that the ranks of the latest night loaded."""
         found = [each for run in self.nights[-1].runs for each in _libraries(run, self.build.backend)]

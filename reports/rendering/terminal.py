@@ -46,14 +46,14 @@ def summary(sources: Sequence[Path], *, width: int, colour: bool) -> str:
     A soak has its figures and its own conclusion instead.
     """
     report = assess(read_all(sources))
-    parts: list[RenderableType] = []
+    parts: list[RenderableType] = [_notice(notice.text) for notice in report.notices if notice.leads]
     shown = _without_repetition(report)
     for title, assessment in shown:
         parts += _backend(title, assessment, report.scenarios, width)
     for soak in report.soaks:
         parts += _soak(soak)
-    if report.notices:
-        parts += [Text(), *(_notice(notice.text) for notice in report.notices)]
+    if notes := [_notice(notice.text) for notice in report.notices if not notice.leads]:
+        parts += [Text(), *notes]
     for title, assessment in shown:
         parts += _conclusion(title, assessment)
     for sweep in report.sweeps:
