@@ -48,9 +48,11 @@ class LateWrites:
 
     def of(self, case: Case) -> list[LateWrite]:
         """Check the calls of one case now. Those that are still untouched are kept."""
-        found = [late for call in self._calls if call.case is case for late in _check(call)]
+        # When one thread of a case has raised, the others may still be finishing calls.
+        calls = list(self._calls)
+        found = [late for call in calls if call.case is case for late in _check(call)]
         steps = {late.step for late in found}
-        self._keep_only([call for call in self._calls if not (call.case is case and call.step in steps)])
+        self._keep_only([call for call in calls if not (call.case is case and call.step in steps)])
         return found
 
     def using(self, *buffers: str) -> list[LateWrite]:
