@@ -21,7 +21,8 @@ def _out_of_step(driver: Driver, errors: list[Outcome]) -> bool:
     case, steps = driver.case, {outcome.step for outcome in errors}
     if not any(call.collective.point_to_point for call in case.calls):
         made = (o for answer in driver.trace.answers for o in answer.outcomes if o.start and not o.error)
-        return any(outcome.step in steps for outcome in made)
+        # A rank that raised only in its wait had made the call too.
+        return any(outcome.step in steps for outcome in made) or len({each.midway for each in errors}) > 1
     call, size = case.calls[0], case.world_size
     if len(case.steps) > 1 or any(outcome.midway for outcome in errors):
         return True
