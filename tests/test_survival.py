@@ -166,7 +166,7 @@ def test_auto_workers_fit_the_cores_and_the_memory():
     gib = 2**30
     assert (worker_count(1, 8 * gib, 8), worker_count(2, 8 * gib, 8), worker_count(64, 512 * gib, 8)) == (
         1,
-        2,
+        3,
         16,
     )
     assert worker_count(64, 4 * gib, 8) == 4 and worker_count(64, 8 * gib, 128) == 1

@@ -82,6 +82,12 @@ def test_ranks_stay_warm_through_passes_and_clean_refusals(examine):
     assert len(pools) == 1
 
 
+def test_ranks_that_refuse_at_different_points_are_not_blamed_for_the_next_call(examine):
+    # The last rank refuses the layout when it is called, and the others the dtype when they wait.
+    record = examine("alltoall/single-float8_e4m3fn-column-inputs-on_last-async/cpu/w3")
+    assert (record.verdict, record.advisories) == ("unsupported", [])
+
+
 def test_a_case_that_is_begun_early_keeps_its_own_verdict_and_output(moody):
     sizes = (30, 114, 30, 101, 30, 102, 30, 104, *(30, 114) * 100)
     queue = [(catalog.build(f"allreduce/sum-float32-n{n}/cpu/w3".replace("-n30", "")), 0) for n in sizes]

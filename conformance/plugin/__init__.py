@@ -51,8 +51,8 @@ def _runs_suite(config: pytest.Config) -> bool:
 
 
 def worker_count(cores: int, memory: int, world: int) -> int:
-    """Two workers even on two cores, since ranks mostly wait for each other; beyond that, a core a rank."""
-    by_cores = max(min(cores, 2), cores // min(world, 4))
+    """A core for each rank. But a few cores get three workers, since ranks often wait for a peer or a timeout."""
+    by_cores = max(min(2 * cores - 1, 3), cores // min(world, 4))
     return max(1, min(by_cores, memory // (_WORKER_BYTES + world * RANK_BYTES)))
 
 
