@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
-WORLD, SIZES, ROUNDS = 4, (2**10, 2**20), 3
+WORLD, SIZES, ROUNDS = 4, (2**10, 2**20), 7
 
 
 def bare_rank(rank: int, directory: str) -> None:
@@ -44,13 +44,16 @@ def bare() -> list[float]:
         return list(json.loads(Path(directory, "bare.json").read_text()))
 
 
-def soak(seconds: float) -> tuple[list[float], float, int]:
-    """The median latencies, the peak of the proportional memory of all its processes, and the results' size."""
+def soak(seconds: float, watch: bool = False) -> tuple[list[float], float, int]:
+    """The median latencies, the peak of the proportional memory of all its processes, and the results' size.
+
+    The memory is read only with `watch`, since that slows the ranks down.
+    """
     with tempfile.TemporaryDirectory() as directory:
         options = [f"--duration={seconds}", f"--sizes={','.join(map(str, SIZES))}", f"--world-sizes={WORLD}"]
         command = [sys.executable, "-m", "conformance", "soak", "--collectives=allreduce", *options]
         run, peak = psutil.Popen([*command, f"--report-dir={directory}"], stdout=subprocess.DEVNULL), 0
-        while run.poll() is None:
+        while watch and run.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = run.children(recursive=True)
                 # Once the ranks have gone, the report is being written, which takes the same whatever came before.
@@ -58,6 +61,7 @@ def soak(seconds: float) -> tuple[list[float], float, int]:
                     peak = max(peak, sum(each.memory_full_info().pss for each in (run, *family)))
             with contextlib.suppress(psutil.TimeoutExpired):
                 run.wait(2)
+        run.wait()
         text = Path(directory, "results.jsonl").read_text()
     return [each["median"] for each in json.loads(text.splitlines()[-2])["series"]], peak / 2**20, len(text)
 
@@ -72,5 +76,6 @@ if __name__ == "__main__":
             f"{size:>8} bytes: bare {floor * 1000:.2f} ms, soak {ours * 1000:.2f} ms, {ours / floor:.2f} times",
             flush=True,
         )
-    for seconds, (_, memory, length) in ((short, rounds[0][1]), (10 * short, soak(10 * short))):
+    for seconds in (short, 10 * short):
+        _, memory, length = soak(seconds, watch=True)
         print(f"{seconds:g} s: {memory:.0f} MiB of memory, {length:,} bytes of results")
