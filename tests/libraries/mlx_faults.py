@@ -47,6 +47,19 @@ def lost_peer(rank):
         step(all_sum)
 
 
+def lost_in_flight(rank):
+    """Two calls are pending when the peer dies. The later is read first, so that both have failed by then."""
+    join()
+    print(all_sum(), flush=True)
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    results = [mx.distributed.all_gather(mx.array([rank + 5.0])) for _ in range(2)]
+    for result in results:
+        mx.async_eval(result)
+    for result in reversed(results):
+        step(lambda result=result: "right" if result.tolist() == [5, 6] else "wrong data")
+
+
 def absent_peer(rank):
     if rank == 0:
         step(join)
@@ -56,7 +69,7 @@ def scalar_alone(rank):
     print(mx.distributed.all_gather(mx.array(1.0)).shape)
 
 
-SIZES = {nan_max: 2, lost_peer: 3, absent_peer: 2, scalar_alone: 1}
+SIZES = {nan_max: 2, lost_peer: 3, lost_in_flight: 2, absent_peer: 2, scalar_alone: 1}
 
 
 def launch(name):

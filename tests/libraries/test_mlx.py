@@ -10,6 +10,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mlx"), reason="nee
 SEEN = {
     "nan_max": ["[1.0, nan, nan, 1.0]"],
     "lost_peer": ["[3.0]", "[ring] connection to a peer was lost", "hung"],
+    "lost_in_flight": ["[2.0]", "[ring] connection to a peer was lost", "wrong data"],
     "absent_peer": ["hung"],
     "scalar_alone": ["()"],
 }
