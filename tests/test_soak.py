@@ -76,13 +76,13 @@ def test_bus_bandwidth_is_that_of_nccl_tests():
     assert [bus_factor(op, 4) for op in ops] == [1.5, 0.75, 0.75, 0.75, 1, 1]
 
 
-def named(hosts, slowness, noise=0.3):
+def named(hosts, slowness, noise=0.3, rounds=6):
     """Pairs take a millisecond times their slowness, and some calls far longer, as on a busy machine."""
     evidence, dice = Evidence(len(hosts), 1), random.Random(0)
     evidence.hosts = list(hosts)
     for pair in combinations(range(len(hosts)), 2):
         timed = evidence.pairs[Call("allreduce")][pair]
-        timed.rounds = 3
+        timed.rounds = rounds
         for _ in range(48):
             timed.latencies.add(0.001 * slowness(pair) + (dice.random() < noise) * dice.random() * 0.03)
     return [line.partition(":")[0] for line in suspects(evidence)[0]]
@@ -95,6 +95,10 @@ def test_slow_pairs_name_a_link_a_rank_or_a_host_and_noise_names_nobody():
     assert named("aaaa", lambda pair: 1, noise=0.7) == []
     # Links between hosts are meant to be slower, and of two hosts neither can be told from the other.
     assert named("abab", lambda pair: 12 if sum(pair) % 2 else 1) == []
+
+
+def test_a_pair_that_was_slow_in_a_few_rounds_is_not_named():
+    assert named("aaaa", lambda pair: 12 if pair == (1, 3) else 1, rounds=3) == []
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,11 @@ from reports.text import listing, plural
 
 #: A pair is slow if even its fastest tenth of calls takes this many times as long as the other pairs' does.
 SLOWER = 3
-#: It takes this many rounds, watched arrivals, and wrong calls to name anybody.
-ROUNDS, _ARRIVALS, _WRONG = 2, 40, 3
+#: It takes this many rounds to name a pair. On a busy machine a healthy pair is slow for whole rounds, so the
+#: calls of one round count as a single try. With this many, one fast round still fills the fastest tenth.
+ROUNDS = 6
+#: It takes this many watched arrivals, and wrong calls, to name anybody.
+_ARRIVALS, _WRONG = 40, 3
 
 
 def suspects(evidence: Evidence) -> tuple[list[str], list[str]]:
