@@ -134,6 +134,8 @@ def soak_until(runner, enough, op="allreduce", size="1KiB", rounds=400):
         ("CorruptInput", "a corrupt contribution"),
         ("ScalesInputEverywhere", "a corrupt contribution"),
         ("CorruptOutput", "its result alone was wrong"),
+        # This one fails in the trial call too, before the first round.
+        ("AlwaysCorruptOutput", "its result alone was wrong"),
     ],
 )
 def test_the_bad_rank_is_named(runner_of, name, said):

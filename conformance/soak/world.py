@@ -91,10 +91,7 @@ class WorldSoak:
             if why_invalid(call, self.world):
                 continue
             result = self.executor.run(case_of(call, self.world, self.device), seed, retry=False)
-            record, why = (
-                build_record(self.executor, result, seed, 0.0)[0],
-                result.judgement.refusal or result.judgement.skipped,
-            )
+            record, why = self._record(result, seed), result.judgement.refusal or result.judgement.skipped
             if record.unexpected:
                 self._failure(record)
             if record.verdict not in ("unsupported", "skipped"):
@@ -122,19 +119,25 @@ class WorldSoak:
             self.remarks += [] if remark in self.remarks else [remark]
         if not problems:
             if case.id in self._main and case.id not in self._passed:
-                self._passed[case.id] = build_record(self.executor, result, seed, seconds)[0]
+                self._passed[case.id] = self._record(result, seed, seconds)
             return None
         if problems[0].verdict == "fail" and case.axes["scenario"] == SOAK.name:
             schedule.follow(case)
-        result.remarks += _where(trace, problems) if trace else []
-        return self._failure(build_record(self.executor, result, seed, seconds)[0])
+        return self._failure(self._record(result, seed, seconds))
 
     def _late_failures(self) -> Iterator[CaseRecord | None]:
         while self.executor.ranks.late:
             result, seed = self.executor.ranks.late.pop(0)
             if result.judgement.problems:
                 self.evidence.wrong += result.judgement.verdict == "fail"
-                yield self._failure(build_record(self.executor, result, seed, 0.0)[0])
+                yield self._failure(self._record(result, seed))
+
+    def _record(self, result: Result, seed: int, seconds: float = 0.0) -> CaseRecord:
+        if result.trace:
+            result.remarks += _where(
+                result.trace, self.executor.known.unexcused(result.case, result.judgement)
+            )
+        return build_record(self.executor, result, seed, seconds)[0]
 
     def _failure(self, record: CaseRecord) -> CaseRecord | None:
         if self._kept >= FAILURE_LIMIT and record.case in self._failed:
